@@ -31,8 +31,8 @@ def _checked(pattern, hint, convert=str):
 def _parse():
     count = _checked(r"[1-9]\d*", "a positive number", int)
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    add = parser.add_argument
-    add("names", nargs="*", metavar="WORKLOAD", help=f"a name or part of one; default: {', '.join(NAMES)}")
+    add, everything = parser.add_argument, ", ".join(NAMES)
+    add("names", nargs="*", metavar="WORKLOAD", help=f"part of a name, or an upscaler's file; default: {everything}")
     add("--device", choices=("cpu", "cuda"), help="default: the GPU where there is one")
     add("--size", choices=("tiny", "full"), default="full")
     add("--precision", choices=("fp32", "tf32", "fp16", "bf16"), help="default: the workload's; fp32 on the CPU")
@@ -54,11 +54,14 @@ def _parse():
     add("--time-limit", type=float, default=600, metavar="SECONDS", help="for a worker's export, build and check")
     add("--timing-limit", type=float, metavar="SECONDS", help="for its timing; default: 60 on the GPU, 3600 on the CPU")
     settings = parser.parse_args()
-    if unknown := [part for part in settings.names if not any(part in name for name in NAMES)]:
-        parser.error(f"no workload is named like '{unknown[0]}'; there are {', '.join(NAMES)}")
-    settings.names = [name for name in NAMES if any(part in name for part in settings.names or [""])]
+    files = [name for name in settings.names if name.lower().endswith(".onnx")]
+    if unknown := [part for part in settings.names if part not in files and not any(part in name for name in NAMES)]:
+        parser.error(f"no workload is named like '{unknown[0]}'; there are {everything}")
+    settings.names = [name for name in NAMES if any(part in name for part in settings.names or [""])] + files
     settings.device = settings.device or ("cuda" if any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg"))) else "cpu")
     on_gpu = settings.device == "cuda"
+    if files and not on_gpu:
+        parser.error("on the CPU, time a file with python -m bench.cpu")
     settings.runs = settings.runs or (30 if on_gpu else 5)
     settings.jobs = settings.jobs or (len(os.sched_getaffinity(0)) if on_gpu else 1)
     settings.timing_limit = settings.timing_limit or (60 if on_gpu else 3600)
@@ -73,7 +76,7 @@ def main():
     on_gpu = settings.device == "cuda"
     contenders = ["ingot"] + ([] if settings.no_peer else ["torch" if on_gpu else "onnxruntime"])
     found = run_all([(contender, name) for name in settings.names for contender in contenders], settings)
-    results = {name: {contender: found[contender, name] for contender in contenders} for name in settings.names}
+    results = {Path(name).stem: {each: found[each, name] for each in contenders} for name in settings.names}
 
     if settings.json == "-":
         print(json.dumps(results, indent=1))

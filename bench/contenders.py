@@ -1,13 +1,13 @@
 """Ingot and its peers. Each is a generator of partial results, which pauses at READY until the machine is idle."""
 
 import contextlib
-import fcntl
 import logging
 import os
 import random
 import statistics
 import time
 import warnings
+from pathlib import Path
 
 import torch
 
@@ -15,7 +15,7 @@ import ingot
 from bench import host_memory, timing
 from bench.exports import export
 from bench.reference import DTYPES, Reference, allow_tf32, cast, error_bound, errors, resized, workload
-from bench.workers import READY
+from bench.workers import READY, device_turn
 
 # The steps between the sizes that a workload admits along each axis, where they are not 1.
 _SHAPE_STEPS = {"video_tokenizer": (1, 1, 8, 16, 16)}
@@ -33,19 +33,10 @@ def _shape(name, settings):
     return None
 
 
-@contextlib.contextmanager
-def _device_turn(settings, alone):
-    """The tuner has the device alone: it waits for other builds, and for models that are running eagerly."""
-    settings.work.mkdir(parents=True, exist_ok=True)
-    with open(settings.work / "device.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
-        yield
-
-
 def _build(name, model, settings):
     if settings.log:
         settings.log.mkdir(parents=True, exist_ok=True)
-        logging.basicConfig(filename=settings.log / f"{name}.log", filemode="w", format="%(asctime)s %(message)s")
+        logging.basicConfig(filename=settings.log / f"{Path(name).stem}.log", filemode="w", format="%(asctime)s %(message)s")
         logging.getLogger("ingot").setLevel(logging.DEBUG)
     options = {"device": settings.device, "precision": _precision(name, settings), "cache": settings.cache or "none"}
     return ingot.build(model.model, shapes=model.shapes, **{**options, **dict(settings.option)})
@@ -66,7 +57,7 @@ def _new_shape_ms(name, engine, inputs, settings):
 
 
 def _startup(name, engine, inputs, settings):
-    path = settings.work / f"{name}.engine"
+    path = settings.work / f"{Path(name).stem}.engine"
     engine.save(path)
     start = time.perf_counter()
     loaded = ingot.load(path, device=settings.device)
@@ -87,7 +78,7 @@ def run_ingot(name, settings):
     yield {"stage": "running the reference"}
     reference = Reference(name, settings.size)
     inputs = reference.inputs(_shape(name, settings))
-    with _device_turn(settings, alone=False):
+    with device_turn(settings.work, alone=False):
         expected = reference.run(inputs)
         own = (
             errors(reference.run(inputs, precision), expected) if precision != "fp32" else dict.fromkeys(expected, 0.0)
@@ -97,7 +88,7 @@ def run_ingot(name, settings):
 
     bounds = {key: error_bound(precision, error) for key, error in own.items()}
     yield {"stage": "building", "torch_errors": own, "error_bounds": bounds}
-    with _device_turn(settings, alone=True):
+    with device_turn(settings.work, alone=True):
         resident, start = host_memory.reset_peak(), time.perf_counter()
         engine = _build(name, model, settings)
     yield {"stage": "running", "build_s": time.perf_counter() - start}
@@ -138,7 +129,7 @@ def run_torch(name, settings):
     yield {"stage": "running eagerly", "version": str(torch.__version__), "gpu": torch.cuda.get_device_name()}
     reference = Reference(name, settings.size)
     inputs = reference.inputs(_shape(name, settings))
-    with _device_turn(settings, alone=False):
+    with device_turn(settings.work, alone=False):
         expected = reference.run(inputs)
     allow_tf32(precision == "tf32")
     torch.backends.cudnn.benchmark = config.freezing = True
@@ -156,7 +147,7 @@ def run_torch(name, settings):
         def call(runner=runner):
             return runner(*arguments)
 
-        with _device_turn(settings, alone=False) if mode == "eager" else contextlib.nullcontext():
+        with device_turn(settings.work, alone=False) if mode == "eager" else contextlib.nullcontext():
             found = errors(reference.named(call()), expected)
         yield {f"{mode}_errors": found, f"{mode}_s": time.perf_counter() - start}
         yield {f"{mode}_memory_bytes": timing.torch_peak_bytes(call)}

@@ -27,11 +27,13 @@ class Export:
     model: Path
     precision: str
     shapes: dict
+    own_folder: bool = True
 
     @property
     def size_bytes(self):
         """Of the graph and its external weights."""
-        return sum(file.stat().st_size for file in self.model.parent.iterdir() if file.suffix not in (".npz", ".json"))
+        files = self.model.parent.iterdir() if self.own_folder else [self.model]
+        return sum(file.stat().st_size for file in files if file.suffix not in (".npz", ".json"))
 
     @functools.cached_property
     def inputs(self):
@@ -67,6 +69,8 @@ def _write(reference, folder, dynamo):
 def export(name, size, parent, dynamo=False):
     """Several processes may ask at once: one exports, and the others wait for it."""
     module = workload(name)
+    if name not in NAMES:
+        return Export(Path(name).resolve(), module.PRECISION, module.profile(size), own_folder=False)
     folder = Path(parent) / f"{name}-{size}-{'dynamo' if dynamo else 'traced'}"
     sources = b"".join(Path(file).read_bytes() for file in (module.__file__, __file__))
     source = f"{hashlib.sha256(sources).hexdigest()} {torch.__version__} {size == 'full' and torch.cuda.is_available()}"

@@ -10,6 +10,8 @@ DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "
 
 
 def workload(name):
+    if name.lower().endswith(".onnx"):
+        return importlib.import_module("bench.upscaler_file").workload(name)
     return importlib.import_module(f"bench.workloads.{name}")
 
 

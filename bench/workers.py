@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import fcntl
 import importlib
 import multiprocessing
 import multiprocessing.connection
@@ -13,6 +14,15 @@ import traceback
 
 READY = "ready"
 _DONE = "done"
+
+
+@contextlib.contextmanager
+def device_turn(folder, alone):
+    """Tuning and timing have the device alone, among all the benchmarks that work in `folder`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / "device.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        yield
 
 
 def _serve(connection, contender, name, settings):
@@ -101,10 +111,11 @@ def run_all(tasks, settings):
             for task in tasks[start : start + settings.jobs]:
                 workers[task] = Worker(*task, settings)
             _advance(workers.values(), settings.time_limit)
-            for worker in workers.values():
-                if worker.state == READY:
-                    worker.resume()
-                    _advance([worker], settings.timing_limit)
+            with device_turn(settings.work, alone=True):
+                for worker in workers.values():
+                    if worker.state == READY:
+                        worker.resume()
+                        _advance([worker], settings.timing_limit)
         finally:
             for worker in workers.values():
                 worker.stop("interrupted")

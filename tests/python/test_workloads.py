@@ -6,10 +6,10 @@ import math
 import pytest
 import torch
 from bench.reference import Reference, allow_tf32, error_bound, errors, relative_error, resized
+from bench.upscaler_file import Graph
 from bench.workloads import NAMES
 
 import ingot
-import onnx_in_torch
 
 UPSCALERS = [name for name in NAMES if name.startswith("upscaler")]
 CUDA = {"marks": pytest.mark.gpu}
@@ -88,11 +88,12 @@ def check_trained(path, target, half, sizes):
     precision, io_type = ("fp16", None) if half else ("fp32", "fp32")
     engine = ingot.build(path, device=target, precision=precision, io_type=io_type, shapes={"input": shapes[:3]})
     picture = tiny_reference("upscaler_compact").example["input"].to(engine.device, torch.float16)
+    single, narrow = (Graph(path).to(engine.device, t).requires_grad_(False) for t in (torch.float32, torch.float16))
     allow_tf32(False)
     for shape in shapes:
         image = resized(picture, shape)
-        expected = onnx_in_torch.run(path, image.float())
-        own = relative_error(onnx_in_torch.run(path, image), expected) if half else 0
+        expected = single(image.float())
+        own = relative_error(narrow(image), expected) if half else 0
         actual = engine.run({"input": image if half else image.float()})["output"]
         assert actual.shape == (1, 3, 2 * shape[2], 2 * shape[3])
         assert relative_error(actual, expected) <= error_bound(precision, own) < 0.1, shape
