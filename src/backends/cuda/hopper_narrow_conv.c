@@ -79,8 +79,8 @@ static void divide_work(const preparation *how, const step *s, int slice, int wo
         .height = divider_make(dims[2]),
         .strip_count = (int32_t)(dims[0] * strips),
         .width = (int32_t)dims[3],
-        .run_rows = (int32_t)(rows / (blocks * workers)),
-        .longer_runs = (int32_t)(rows % (blocks * workers)),
+        .block_rows = (int32_t)(rows / blocks),
+        .longer_blocks = (int32_t)(rows % blocks),
         .pad_h = (int32_t)s->attributes.conv.pads_before[0],
         .pad_w = (int32_t)s->attributes.conv.pads_before[1],
         .backwards = own_goes_backwards(how, s),
@@ -108,8 +108,8 @@ static status prepare(const preparation *how, const step *s, const char *config,
     text_print(&source, "constexpr int CHANNELS = %d, SLICE = %d, WORKERS = %d, STAGES = %d;\n",
                (int)s->operands[0].shape.dims[1], slice, workers, stages);
 
-    hopper_print_multiply(&source, s->operands[0].type, slice, false);
-    hopper_print_multiply(&source, s->operands[0].type, 3 * slice, false);
+    for (int slots = 1; slots <= 3; slots++)
+        hopper_print_multiply(&source, s->operands[0].type, slots * slice, false);
     *out = &made->own.base;
     return own_request(how, "hopper_narrow_conv", &source, &made->own);
 }

@@ -71,8 +71,11 @@ struct Cursor {
     int strip, y, rows; // of the segment
     int row;            // the input row within it
 
-    INLINE Cursor(const narrow_conv_arguments &p, int run) : left(p.run_rows + (run < p.longer_runs)), row(0) {
-        uint32_t first = run * p.run_rows + min(run, p.longer_runs);
+    INLINE Cursor(const narrow_conv_arguments &p, int block, int worker) : row(0) {
+        const int shared = p.block_rows + (block < p.longer_blocks), longer_runs = shared % WORKERS;
+        left = shared / WORKERS + (worker < longer_runs);
+        uint32_t first =
+            block * p.block_rows + min(block, p.longer_blocks) + shared / WORKERS * worker + min(worker, longer_runs);
         y = take_remainder(first, p.height);
         strip = first;
         rows = min(left, (int)p.height.size - y);
@@ -167,9 +170,12 @@ INLINE void multiply_pieces(float *sums, uint32_t from, uint64_t weights) {
         multiply_pieces<SLOTS, FIRST + WIDTH>(sums, from + piece_bytes(WIDTH), weights);
 }
 
-// A move that the compiler cannot see through; threadIdx.z is zero.
-INLINE float copy_of(float value) {
-    return __uint_as_float(__byte_perm(__float_as_uint(value), 0, 0x3210 + threadIdx.z));
+// Moves that the compiler cannot see through; threadIdx.z is zero.
+template <int COUNT>
+INLINE void copy_sums(float *to, const float *from) {
+#pragma unroll
+    for (int i = 0; i < COUNT; i++)
+        to[i] = __uint_as_float(__byte_perm(__float_as_uint(from[i]), 0, 0x3210 + threadIdx.z));
 }
 
 struct Worker {
@@ -223,7 +229,7 @@ struct Worker {
         warpgroup_commit();
 
         store_pending();
-        if ((pending = FIRST_SLOT == 0 && at.row >= 2))
+        if ((pending = FIRST_SLOT == 0))
             load_next();
         warpgroup_wait<0>();
         sums_pin<SLOTS * SLOT>(sums);
@@ -233,15 +239,15 @@ struct Worker {
         at.advance(p);
     }
 
-    // The first and last input rows each touch only one of the segment's output rows. They have sums of their own,
-    // since the compiler runs matrix instructions one at a time if their registers partly overlap.
+    // The first two and the last two input rows touch fewer than three of the segment's output rows. They have sums of
+    // their own, since the compiler runs matrix instructions one at a time if their registers partly overlap.
     INLINE void walk_segment(uint64_t weights) {
-        float first[SLOT] = {}, sums[3 * SLOT] = {}, last[SLOT];
+        float first[SLOT] = {}, opening[2 * SLOT] = {}, sums[3 * SLOT] = {}, closing[2 * SLOT], last[SLOT];
         step<2, 1>(first, weights);
-#pragma unroll
-        for (int i = 0; i < SLOT; i++)
-            sums[SLOT + i] = copy_of(first[i]);
-        while (at.row <= at.rows) {
+        copy_sums<SLOT>(opening, first);
+        step<1, 2>(opening, weights);
+        copy_sums<2 * SLOT>(sums, opening);
+        while (at.row < at.rows) {
             step<0, 3>(sums, weights);
 #pragma unroll
             for (int i = 0; i < SLOT; i++) {
@@ -251,17 +257,19 @@ struct Worker {
                 sums[2 * SLOT + i] = 0;
             }
         }
-#pragma unroll
-        for (int i = 0; i < SLOT; i++)
-            last[i] = copy_of(sums[i]);
+        if (at.rows > 1) {
+            copy_sums<2 * SLOT>(closing, sums);
+            step<0, 2>(closing, weights);
+            copy_sums<SLOT>(complete, closing);
+            copy_sums<SLOT>(last, closing + SLOT);
+        } else {
+            copy_sums<SLOT>(last, sums);
+        }
         step<0, 1>(last, weights);
-#pragma unroll
-        for (int i = 0; i < SLOT; i++)
-            complete[i] = copy_of(last[i]);
+        copy_sums<SLOT>(complete, last);
     }
 
     INLINE void run(uint64_t weights) {
-
         while (at.left > 0)
             walk_segment(weights);
         store_pending();
@@ -275,7 +283,7 @@ extern "C" __global__ void __launch_bounds__(128 * WORKERS, 1)
     grid_release_next();
     uint32_t block = blockIdx.x;
     const int first_channel = take_remainder(block, p.slices) * SLICE;
-    const Cursor start(p, block * WORKERS + number);
+    const Cursor start(p, block, number);
     Worker worker = {p,
                      number,
                      first_channel,

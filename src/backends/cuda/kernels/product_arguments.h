@@ -43,7 +43,7 @@ typedef struct narrow_conv_arguments {
     uint64_t weights;
     divider slices, strips, height; /* strips across one image; the result's height */
     int32_t strip_count, width;
-    int32_t run_rows, longer_runs; /* the first `longer_runs` workers have one row more */
+    int32_t block_rows, longer_blocks; /* the first `longer_blocks` blocks have one row more */
     int32_t pad_h, pad_w;
     int32_t backwards;
 } narrow_conv_arguments;
