@@ -198,7 +198,7 @@ status generator_compile(generator *g, const char *entry) {
     text_print(&source, "#include \"%s.cu\"\n", entry);
     cuda_kernel *kernel = NULL;
     status failure = g->overflowed ? unsuited("the fused expression has too many arguments") : text_status(&g->text);
-    failure = failure ? failure : cuda_kernel_request(g->to->with->device, entry, &source, 0, &kernel);
+    failure = failure ? failure : cuda_kernel_request(g->to->with->device, entry, &source, g->shared_bytes, &kernel);
     g->kernel = kernel;
     text_release(&source);
     text_release(&g->text);
@@ -211,10 +211,11 @@ status generator_launch(generator *g, int64_t blocks, int threads, int cluster) 
         return unsuited("the tensor needs too many blocks");
     memcpy(arguments + g->pointer_count, g->numbers, (size_t)g->number_count * sizeof *arguments);
     return sequence_append_kernel(
-        g->to, &(kernel_call){.kernel = g->kernel,
-                              .grid = {{(unsigned)blocks, 1, 1}, (unsigned)threads, 0, (unsigned)cluster},
-                              .arguments = arguments,
-                              .arguments_bytes = (size_t)(g->pointer_count + g->number_count) * sizeof *arguments,
-                              .pointers = g->pointers,
-                              .pointer_count = g->pointer_count});
+        g->to, &(kernel_call){
+                   .kernel = g->kernel,
+                   .grid = {{(unsigned)blocks, 1, 1}, (unsigned)threads, (unsigned)g->shared_bytes, (unsigned)cluster},
+                   .arguments = arguments,
+                   .arguments_bytes = (size_t)(g->pointer_count + g->number_count) * sizeof *arguments,
+                   .pointers = g->pointers,
+                   .pointer_count = g->pointer_count});
 }

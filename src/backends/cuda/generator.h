@@ -22,6 +22,7 @@ typedef struct generator {
     int pointer_count, number_count;
     location pointers[GENERATOR_POINTER_MAX];
     int64_t numbers[GENERATOR_NUMBER_MAX];
+    int shared_bytes; /* dynamic; set before generator_compile */
     const cuda_kernel *kernel;
 } generator;
 

@@ -81,7 +81,7 @@ static bool find_images(const step *s, arena *memory, images *out) {
 
 typedef struct tiling {
     int slab_channels, launches;
-    int blocks;     /* to a multiprocessor: 3, or 1 so that the next launch can start beside this one */
+    int blocks;     /* to a multiprocessor: 3, or 1 for fewer summaries to merge */
     int64_t groups; /* in a slab; 0 if no slab fits a block */
     int64_t slabs, splits;
 } tiling;
@@ -147,6 +147,15 @@ static void print_stages(generator *g, const images *of) {
     generator_store(g, of->lanes);
 }
 
+/* Blocks are placed while the kernel before is ending, and the first multiprocessors that it leaves would take more
+ * than their share. Asking for this much shared memory keeps them to it. */
+static int64_t spreading_bytes(const cuda_limits *limits, const tiling *t, int64_t blocks) {
+    int64_t share = ceil_div(blocks, limits->multiprocessors);
+    bool clustered = t->launches == 1 && t->splits > 1;
+    bool may_crowd = limits->architecture >= 90 && !clustered && share < MULTIPROCESSOR_THREADS / block_threads(t);
+    return may_crowd ? limits->shared_bytes / (share + 1) : 0;
+}
+
 static status build(sequence *to, const step *s, const char *config) {
     images of;
     if (!find_images(s, to->with->arena, &of))
@@ -176,6 +185,8 @@ static status build(sequence *to, const step *s, const char *config) {
     generator_pointer(&g, "workspace", sequence_reserve(to, t.splits > 1 ? blocks * t.groups * STATE_BYTES : 0));
     int phase = generator_number(&g, "phase", one_launch ? PHASE_SUMMARISE | PHASE_APPLY : PHASE_SUMMARISE);
     print_stages(&g, &of);
+    g.shared_bytes = (int)max_i64((int64_t)block_threads(&t) * of.lanes * STATE_BYTES,
+                                  spreading_bytes(cuda_device_limits(to->with->device), &t, blocks));
     TRY(generator_compile(&g, "group_norm"));
     TRY(generator_launch(&g, blocks, block_threads(&t), one_launch && t.splits > 1 ? (int)t.splits : 0));
     g.numbers[phase] = PHASE_APPLY;

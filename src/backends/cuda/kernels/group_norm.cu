@@ -116,7 +116,7 @@ INLINE void cluster_barrier() {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_MULTIPROCESSOR) group_norm(const Arguments a) {
-    __shared__ State of_threads[THREADS * LANES];
+    extern __shared__ State of_threads[]; // THREADS * LANES
     __shared__ Row::Finished of_groups[THREADS];
     int group_size = group_channels(a), groups = slab_groups(a), team_bits = team_size_bits(a), splits = split_count(a);
     int width = groups * group_size / LANES, depth = THREADS / width;
