@@ -1,6 +1,8 @@
 """Ingot and its peers. Each is a generator of partial results, which pauses at READY until the machine is idle."""
 
+import collections
 import contextlib
+import itertools
 import logging
 import os
 import random
@@ -36,7 +38,9 @@ def _shape(name, settings):
 def _build(name, model, settings):
     if settings.log:
         settings.log.mkdir(parents=True, exist_ok=True)
-        logging.basicConfig(filename=settings.log / f"{Path(name).stem}.log", filemode="w", format="%(asctime)s %(message)s")
+        logging.basicConfig(
+            filename=settings.log / f"{Path(name).stem}.log", filemode="w", format="%(asctime)s %(message)s"
+        )
         logging.getLogger("ingot").setLevel(logging.DEBUG)
     options = {"device": settings.device, "precision": _precision(name, settings), "cache": settings.cache or "none"}
     return ingot.build(model.model, shapes=model.shapes, **{**options, **dict(settings.option)})
@@ -69,6 +73,13 @@ def _startup(name, engine, inputs, settings):
     if costs := _new_shape_ms(name, loaded, inputs, settings):
         tail = costs[int(0.95 * len(costs))]
         yield {"new_shape_median_ms": statistics.median(costs), "new_shape_p95_ms": tail, "new_shape_max_ms": costs[-1]}
+
+
+def _moving_host_us(engine, inputs):
+    """With every input and output at another address than in the call before."""
+    copies = itertools.cycle([{name: x.clone() for name, x in inputs.items()} for _ in range(2)])
+    outputs = collections.deque(maxlen=1)
+    return timing.host_us(lambda: outputs.append(engine.run(next(copies))), 31)
 
 
 def run_ingot(name, settings):
@@ -104,7 +115,7 @@ def run_ingot(name, settings):
     yield {"ms": timing.median_ms(call, on_gpu, settings.runs), "errors_after_timing": errors(call(), expected)}
     yield {"memory_bytes": engine.memory_bytes, "output_bytes": sum(output.nbytes for output in call().values())}
     if on_gpu:
-        yield {"host_us": timing.host_us(call, 9)}
+        yield {"host_us": timing.host_us(call, 31), "moving_host_us": _moving_host_us(engine, inputs)}
     if settings.profile:
         yield {"stage": "profiling"}
         yield {"profile": engine.profile(inputs)}

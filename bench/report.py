@@ -47,9 +47,10 @@ def print_summary(results, on_gpu):
         row += [_number(ours.get("build_s"), ".1f")]
         row += [_number(ours.get(key), ".1f", _MIB) for key in ("memory_bytes", "output_bytes")]
         if on_gpu:
-            row += [_number(peer.get("compiled_memory_bytes"), ".1f", _MIB), _number(ours.get("host_us"), ".0f")]
+            row += [_number(peer.get("compiled_memory_bytes"), ".1f", _MIB)]
+            row += [_number(ours.get(key), ".0f") for key in ("host_us", "moving_host_us")]
         rows.append(row)
-    _table(header + (["compiled MiB", "host us"] if on_gpu else []), rows)
+    _table(header + (["compiled MiB", "host us", "moving"] if on_gpu else []), rows)
     for name, result in results.items():
         for contender, figures in result.items():
             if "failure" in figures:
