@@ -15,7 +15,8 @@ enum {
     BURST_RUNS_MAX = 100,
     BURSTS = 3,
     /* A challenger must win this many measurements in a row, each against a fresh one of the holder. */
-    ROUNDS = 3
+    ROUNDS = 3,
+    PASSES_MAX = 3
 };
 
 /* As shares of the run's time. */
@@ -37,6 +38,7 @@ typedef struct rehearsal {
     invocation where;
     lineup holder, challenger; /* the challenger owns the launches that are not the holder's */
     int burst_runs;
+    bool changed; /* in this pass */
 } rehearsal;
 
 static status run_burst(rehearsal *r, lineup *l, int runs, double *time_us) {
@@ -102,6 +104,7 @@ static status challenge(rehearsal *r, rivalry *of, int entrant, const step *exam
     }
     report(r->chooser->reporter, INGOT_LOG_DETAIL, "%s: %s [%s] takes the whole run from %.1f to %.1f us",
            step_format(example).text, trying->choice.tactic->name, trying->choice.config, held_us, tried_us);
+    r->changed = true;
     *holding = *trying;
     *trying = former;
     lineup beaten = r->holder;
@@ -120,7 +123,7 @@ static size_t next_problem(const rehearsal *r, double run_us) {
     double most_us = run_us * PROBLEM_SHARE_MIN;
     for (size_t i = 0; i < r->plan.step_count; i++) {
         const rivalry *of = r->rivalries[i];
-        if (of && of->count > 1 && !of->rehearsed && share_us(of) > most_us) {
+        if (of && of->count > 1 && !of->had_turn && share_us(of) > most_us) {
             best = i;
             most_us = share_us(of);
         }
@@ -128,20 +131,32 @@ static size_t next_problem(const rehearsal *r, double run_us) {
     return best;
 }
 
+static status challenge_all(rehearsal *r, double run_us, double deadline_us) {
+    for (size_t i = 0; i < r->plan.step_count; i++)
+        if (r->rivalries[i])
+            r->rivalries[i]->had_turn = false;
+    for (size_t i; (i = next_problem(r, run_us)) < r->plan.step_count && clock_now_us() < deadline_us;) {
+        rivalry *of = r->rivalries[i];
+        of->had_turn = of->rehearsed = true;
+        for (int entrant = 1; entrant < of->count; entrant++) {
+            TRY(report_progress(r->chooser->reporter, "timing whole runs", 0, 1));
+            TRY(challenge(r, of, entrant, &r->plan.steps[i]));
+            dismiss_challenger(r);
+        }
+    }
+    return NULL;
+}
+
+/* A step's best tactic depends on its neighbours', so a pass that changes any is followed by another. */
 static status hold_challenges(rehearsal *r) {
     double run_us, deadline_us = clock_now_us() + TOTAL_MAX_US;
     TRY(measure(r, &r->holder, &run_us));
     if (run_us > RUN_MAX_US)
         return NULL;
     r->burst_runs = (int)fmin(BURST_RUNS_MAX, ceil(BURST_US / fmax(run_us, 1)));
-    for (size_t i; (i = next_problem(r, run_us)) < r->plan.step_count && clock_now_us() < deadline_us;) {
-        rivalry *of = r->rivalries[i];
-        of->rehearsed = true;
-        for (int entrant = 1; entrant < of->count; entrant++) {
-            TRY(report_progress(r->chooser->reporter, "timing whole runs", 0, 1));
-            TRY(challenge(r, of, entrant, &r->plan.steps[i]));
-            dismiss_challenger(r);
-        }
+    for (int pass = 0; pass < PASSES_MAX && (pass == 0 || r->changed); pass++) {
+        r->changed = false;
+        TRY(challenge_all(r, run_us, deadline_us));
     }
     return NULL;
 }

@@ -5,7 +5,7 @@
 #include "tune/choice.h"
 #include "tune/trial.h"
 
-#define RIVALS_MAX 6
+#define RIVALS_MAX 10
 
 typedef struct rival {
     choice choice;
@@ -19,7 +19,7 @@ typedef struct rivalry {
     rival rivals[RIVALS_MAX];
     /* For rehearsal_run. */
     size_t step_count;
-    bool rehearsed;
+    bool rehearsed, had_turn; /* in any pass, and in this one */
 } rivalry;
 
 /* `rivalries` maps choice keys to rivalries, and `by` chooses the first rival of each. Moves to the front any rival

@@ -117,6 +117,9 @@ CASES = [
     ("cuda.attention warps=4 rows=2 keys=80 stages=1", attention(333, 77, 64, heads=(4, 2))),
     ("cuda.attention warps=4 rows=1 keys=64 stages=2", attention(257, 257, 40, causal=True)),
     ("cuda.attention warps=8 rows=1 keys=64 stages=2", attention(130, 1001, 160, bias=True)),
+    (f"{NARROW} slice=32 workers=2", channels_last(conv(32, 32, size=(5, 2, 8000)))),
+    ("cuda.hopper_few_rows columns=96 splits=1 groups=1 shares=1", linear(130, 520, 2100)),
+    ("cuda.hopper_few_rows columns=64 splits=2 groups=1 shares=0", linear(201, 2040, 700)),
 ]
 each_case = pytest.mark.parametrize(("choice", "case"), CASES, ids=[choice for choice, _ in CASES])
 

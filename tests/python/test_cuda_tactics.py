@@ -116,6 +116,7 @@ CASES = [
     "cublas.matmul fused=0 | fp16 | x:37x72 | w:72x80 | m = MatMul(x, w)  s, g = Split<axis=1, num_outputs=2>(m)"
     " e = Gelu(g)  y = Mul(s, e)",
     few_rows("columns=128 splits=2 groups=2 shares=1", "fp16", 201, 1024, 2048),
+    few_rows("columns=96 splits=1 groups=1 shares=1", "fp16", 130, 520, 2100),
     few_rows("columns=16 splits=1 groups=1", "bf16", 1, 72, 7),
     few_rows("columns=48 splits=3 groups=1 shares=1", "fp16", 65, 2760, 948),
     few_rows("columns=64 splits=8 groups=1", "bf16", 3, 4104, 250),

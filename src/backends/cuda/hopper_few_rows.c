@@ -15,7 +15,7 @@ enum {
     CHUNKS_MAX = 48,
     STAGES_MIN = 3,
     COLUMNS_MAX = 192,
-    OWN_COLUMNS_MAX = 48,
+    OWN_COLUMNS_MAX = 96,
     SPLITS_MAX = 8,
     CONTENDER_MARGIN_NS = 1000,
     BLOCK_RESERVED_BYTES = 1024
@@ -32,6 +32,7 @@ typedef struct few_rows_part {
     part part;
     own_launch own;
     tensor_map_layout activations, weights;
+    tiling tiling;
 } few_rows_part;
 
 static bool accepts(const preparation *how, const step *s) {
@@ -41,17 +42,18 @@ static bool accepts(const preparation *how, const step *s) {
 }
 
 /* What follows the wait for the kernel before, roughly, on an H100. Activations, which many blocks read at once, arrive
- * at 150 bytes a nanosecond for each, and weights at 8,000 for all, while the tensor cores work. Then partial sums
- * cross the cluster, and each thread finishes its own. */
+ * at 150 bytes a nanosecond for each, and weights at 8,000 for all, while the tensor cores work. A second warpgroup
+ * reads the activations from shared memory again. Then partial sums cross the cluster, and each thread finishes its
+ * own. */
 static double estimate_ns(const step *s, const tiling *t) {
     double rows = (double)s->result.dims[1] / (double)t->row_tiles, chunks = (double)t->chunks;
     double late_chunks = chunks - (double)t->stages / (t->shares ? 1 : 2);
     double loading =
         HOPPER_ROW_BYTES * (chunks * rows / 150 + late_chunks * t->columns / fmin(150, 8000.0 / (double)t->blocks));
-    double multiplying = 1.15 * chunks * (double)max_i64(t->columns, 48 * t->groups);
+    double multiplying = chunks * fmax(1.15 * t->columns, 54 + 0.85 * t->columns);
     double exchange = t->splits > 1 ? 150 + 4.0 * t->columns * (t->splits - 1) / t->splits + 20 * t->splits : 0;
     return fmax(loading, multiplying) + fmin(loading, multiplying) / 4 + exchange + (t->shares ? 0 : 400) +
-           8.0 * t->columns / t->groups / t->splits;
+           30 * chunks * (t->groups - 1) + 8.0 * t->columns / t->groups / t->splits;
 }
 
 static bool complete(const step *s, const cuda_limits *limits, tiling *t) {
@@ -70,38 +72,49 @@ static bool complete(const step *s, const cuda_limits *limits, tiling *t) {
     int64_t room_bytes = t->shares ? (limits->shared_bytes - BLOCK_RESERVED_BYTES) / 2 : limits->shared_bytes;
     t->stages = min_i64(t->chunks, (room_bytes - fixed_bytes) / stage_bytes);
     t->shared_bytes = t->stages * stage_bytes + fixed_bytes;
-    t->cost_ns = estimate_ns(s, t);
-    /* Clusters of more than two do not divide the multiprocessors evenly. */
-    int usable = t->splits > 2 && !t->shares ? limits->multiprocessors * 9 / 10 : limits->multiprocessors;
+    /* Clusters of more than two do not divide the multiprocessors evenly, so some may have to take two blocks. */
+    bool crowded = t->splits > 2 && t->blocks > limits->multiprocessors * 9 / 10;
+    t->cost_ns = estimate_ns(s, t) * (crowded ? 1.25 : 1);
     return t->chunks <= CHUNKS_MAX && t->stages >= min_i64(t->chunks, STAGES_MIN) && t->splits <= chunks &&
-           t->blocks <= usable;
+           t->blocks <= limits->multiprocessors && (t->shares || !crowded);
 }
 
 static int cheaper_first(const void *a, const void *b) {
     const tiling *x = a, *y = b;
-    return x->cost_ns != y->cost_ns ? (x->cost_ns < y->cost_ns ? -1 : 1) : x->columns - y->columns;
+    if (x->cost_ns != y->cost_ns)
+        return x->cost_ns < y->cost_ns ? -1 : 1;
+    return x->columns != y->columns ? x->columns - y->columns : x->groups - y->groups;
 }
 
+static void offer(const tiling *t, candidates *out) {
+    candidates_add(out, "columns=%d splits=%d groups=%d shares=%d", t->columns, t->splits, t->groups, t->shares);
+}
+
+/* Whether sharing pays depends on the neighbouring kernels, so each tiling is offered both ways. */
 static void propose(const preparation *how, const step *s, candidates *out) {
     static const int widths[] = {16, 32, 48, 64, 96, 128, 192}, splits[] = {1, 2, 3, 4, 8};
-    tiling found[2 * COUNT_OF(widths) * COUNT_OF(splits)];
+    const cuda_limits *limits = cuda_device_limits(how->device);
+    tiling found[COUNT_OF(widths) * COUNT_OF(splits)];
     size_t count = 0;
     if (!accepts(how, s))
         return;
-    for (size_t i = 0; i < COUNT_OF(widths) * COUNT_OF(splits); i++) {
-        int width = widths[i % COUNT_OF(widths)], split = splits[i / COUNT_OF(widths)];
-        for (int shares = 1; shares >= 0; shares--) {
-            tiling t = {width, split, 1 + (width >= 64 && width % (16 * split) == 0), shares};
-            if (!complete(s, cuda_device_limits(how->device), &t))
-                continue;
-            found[count++] = t;
-            if (t.stages == t.chunks)
-                break;
+    for (size_t i = 0; i < COUNT_OF(found); i++) {
+        int width = widths[i % COUNT_OF(widths)];
+        found[count].cost_ns = INFINITY;
+        for (int way = 0; way < (width >= 64 ? 4 : 2); way++) {
+            tiling t = {width, splits[i / COUNT_OF(widths)], 1 + way / 2, way % 2};
+            if (complete(s, limits, &t) && t.cost_ns < found[count].cost_ns)
+                found[count] = t;
         }
+        count += isfinite(found[count].cost_ns) ? 1 : 0;
     }
     qsort(found, count, sizeof *found, cheaper_first);
-    for (const tiling *t = found; t < found + count && t->cost_ns < found->cost_ns + CONTENDER_MARGIN_NS; t++)
-        candidates_add(out, "columns=%d splits=%d groups=%d shares=%d", t->columns, t->splits, t->groups, t->shares);
+    for (const tiling *t = found; t < found + count && t->cost_ns < found->cost_ns + CONTENDER_MARGIN_NS; t++) {
+        tiling other = {t->columns, t->splits, t->groups, !t->shares};
+        offer(t, out);
+        if (complete(s, limits, &other) && other.stages != t->stages)
+            offer(&other, out);
+    }
 }
 
 /* Lines along the summed axis, `box_lines` of them to a copy. */
@@ -120,8 +133,12 @@ static tensor_map_layout lines_layout(const view *of, int line_axis, int box_lin
 static status enqueue(part *base, const invocation *where) {
     const few_rows_part *self = (few_rows_part *)base;
     const view *a = &self->own.epilogue.step->operands[0], *b = a + 1;
+    const tiling *t = &self->tiling;
     few_rows_arguments arguments = {.weights_address = own_address(b, where->buffers),
                                     .weights_pitch = b->strides[2],
+                                    .tile_count = divider_make(t->blocks / t->splits),
+                                    .row_tiles = divider_make(t->row_tiles),
+                                    .column_tiles = divider_make(t->column_tiles),
                                     .rows = (int32_t)a->shape.dims[1],
                                     .summed = (int32_t)a->shape.dims[2],
                                     .batch_step = a->strides[0] != 0,
@@ -133,6 +150,12 @@ static status enqueue(part *base, const invocation *where) {
     return cuda_kernel_launch(self->own.kernel, &self->own.grid, &arguments, sizeof arguments, where);
 }
 
+/* With the spare ones that kernels/hopper_few_rows.cu explains. */
+static int64_t launched_blocks(const cuda_limits *limits, const tiling *t) {
+    bool fills = t->splits <= 2 && 2 * t->blocks > limits->multiprocessors;
+    return fills ? limits->multiprocessors - limits->multiprocessors % t->splits : t->blocks;
+}
+
 static status append_product(sequence *to, const tiling *t, const epilogue *e) {
     const step *s = e->step;
     few_rows_part *made = ARENA_NEW(to->with->arena, few_rows_part, 1);
@@ -140,13 +163,13 @@ static status append_product(sequence *to, const tiling *t, const epilogue *e) {
     *made =
         (few_rows_part){.part = {enqueue},
                         .own.epilogue = *e,
+                        .tiling = *t,
                         .activations = lines_layout(&s->operands[0], 1, (int)ceil_div(s->result.dims[1], t->row_tiles)),
                         .weights = lines_layout(&s->operands[1], 2, t->columns)};
-    made->own.grid = (cuda_grid){
-        .blocks = {(unsigned)(t->row_tiles * t->splits), (unsigned)t->column_tiles, (unsigned)s->result.dims[0]},
-        .threads = 128 * (unsigned)t->groups + 32 * FETCHER_WARPS,
-        .shared_bytes = (unsigned)t->shared_bytes,
-        .cluster = t->splits > 1 ? (unsigned)t->splits : 0};
+    made->own.grid = (cuda_grid){.blocks = {(unsigned)launched_blocks(cuda_device_limits(to->with->device), t), 1, 1},
+                                 .threads = 128 * (unsigned)t->groups + 32 * FETCHER_WARPS,
+                                 .shared_bytes = (unsigned)t->shared_bytes,
+                                 .cluster = t->splits > 1 ? (unsigned)t->splits : 0};
     sequence_append_part(to, &made->part);
     text source = {.allocator = to->with->device->allocator};
     text_print(&source, "constexpr int TILE_N = %d, SPLITS = %d, GROUPS = %d, SHARES = %d;\n", t->columns, t->splits,

@@ -1,7 +1,6 @@
 #include "backends/cuda/row.h"
 
 #include "backends/cuda/expression.h"
-#include "backends/cuda/prefetch.h"
 #include "base/arith.h"
 
 enum {
@@ -173,7 +172,6 @@ static status append_resident(sequence *to, const row_loops *rows, int items) {
     generator_number(&g, "row_count", generator_locator(&g, "locate_row", rows->kept, rows->kept_count, lanes));
     generator_number(&g, "item_count", generator_locator(&g, "locate_item", rows->reduced, rows->reduced_count, lanes));
     row_print_primitive(&g, rows);
-    prefetch_print(&g, rows->step);
     generator_stage_along(&g, "Prologue", rows->row->operands[0], lanes, rows->kept_set);
     generator_stage_along(&g, "Epilogue", p->instruction_count - 1, lanes, rows->kept_set);
     generator_store(&g, lanes);

@@ -6,6 +6,7 @@ typedef struct few_rows_arguments {
     epilogue_arguments epilogue;
     uint64_t weights_address;
     int64_t weights_pitch;
+    divider tile_count, row_tiles, column_tiles;
     int32_t rows, summed;
     int32_t batch_step; /* 0 if every product of the batch has the same activations, else 1 */
     int32_t tile_rows;  /* even shares of the rows, as the copy engine is slow to fill those past the end */

@@ -47,18 +47,32 @@ INLINE void open_barriers(Shared shared, int tile_rows) {
         asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 }
 
+// Spare blocks repeat a tile and store nothing. They are there so that no multiprocessor is left empty, to take two
+// blocks of the next kernel and then run both at half speed.
+struct Tile {
+    int row, end, column, batch, row_number;
+    INLINE Tile(const few_rows_arguments &p) {
+        uint32_t round = blockIdx.x / SPLITS, index = take_remainder(round, p.tile_count);
+        row_number = take_remainder(index, p.row_tiles);
+        row = row_number * p.tile_rows;
+        end = round ? 0 : min(p.rows, row + p.tile_rows);
+        column = take_remainder(index, p.column_tiles) * TILE_N;
+        batch = index;
+    }
+};
+
 struct Fetcher {
     const few_rows_arguments &p;
     const Shared shared;
+    const Tile tile;
     INLINE int summed(int c) const {
         return (blockIdx.x % SPLITS * CHUNKS + c) * CHUNK;
     }
     INLINE void weights(int c) const {
-        tile_load(shared.chunk(c) + A_BYTES, p.weights, shared.barrier(c), summed(c), blockIdx.y * TILE_N, 0, 0);
+        tile_load(shared.chunk(c) + A_BYTES, p.weights, shared.barrier(c), summed(c), tile.column, 0, 0);
     }
     INLINE void activations(int c) const {
-        tile_load(shared.chunk(c), p.activations, shared.barrier(c), summed(c), blockIdx.x / SPLITS * p.tile_rows,
-                  blockIdx.z * p.batch_step, 0);
+        tile_load(shared.chunk(c), p.activations, shared.barrier(c), summed(c), tile.row, tile.batch * p.batch_step, 0);
     }
     // Every warp helps with these.
     template <bool WEIGHTS>
@@ -78,10 +92,10 @@ struct Fetcher {
     // Weights that have no stage yet can at least reach L2. Blocks with the same columns share the lines out.
     INLINE void prefetch_weights() const {
         constexpr int LATE = CHUNKS > STAGES ? CHUNKS - STAGES : 1;
-        int first = blockIdx.x / SPLITS * blockDim.x + threadIdx.x, step = gridDim.x / SPLITS * blockDim.x;
+        int first = tile.row_number * blockDim.x + threadIdx.x, step = p.row_tiles.size * blockDim.x;
 #pragma unroll 1
         for (int line = first; CHUNKS > STAGES && line < LATE * TILE_N; line += step) {
-            int column = blockIdx.y * TILE_N + line / LATE, at = summed(STAGES + line % LATE);
+            int column = tile.column + line / LATE, at = summed(STAGES + line % LATE);
             if (column < p.epilogue.columns && at < p.summed)
                 prefetch_to_l2((const uint16_t *)p.weights_address + column * p.weights_pitch + at);
         }
@@ -146,9 +160,8 @@ INLINE void add_across_cluster(Shared shared, int split, const float *sums, floa
         }
 }
 
-INLINE void consume(const few_rows_arguments &p, Shared shared, int row, int column, const Row (&rows)[2]) {
+INLINE void consume(const few_rows_arguments &p, Shared shared, int row, int end, int column, const Row (&rows)[2]) {
     const epilogue_arguments &e = p.epilogue;
-    const int end = min(p.rows, (int)(blockIdx.x / SPLITS + 1) * p.tile_rows);
     Columns<W> columns[PIECES];
     Loaded<W> loaded[PIECES][2];
 #pragma unroll
@@ -178,7 +191,8 @@ extern "C" __global__ void __launch_bounds__(THREADS + 32 * FETCHERS, SHARES ? 2
     // Aligned to the swizzle, as no static shared memory lies before it.
     extern __shared__ __align__(SWIZZLE_BYTES) uint8_t stages[];
     const Shared shared = {(uint32_t)__cvta_generic_to_shared(stages)};
-    const Fetcher fetcher = {p, shared};
+    const Tile tile(p);
+    const Fetcher fetcher = {p, shared, tile};
     const int warp = warp_index(), lane = threadIdx.x % 32;
     if (threadIdx.x == THREADS) {
         tensor_map_prefetch(p.weights);
@@ -188,11 +202,11 @@ extern "C" __global__ void __launch_bounds__(THREADS + 32 * FETCHERS, SHARES ? 2
     fetcher.fill_stages<true>(warp);
     fetcher.prefetch_weights();
 
-    const int row = blockIdx.x / SPLITS * p.tile_rows + warp % 4 * 16 + lane / 4;
-    const int column = blockIdx.y * TILE_N + warp / 4 * GROUP_N + blockIdx.x % SPLITS * EIGHTS * 8 +
+    const int row = tile.row + warp % 4 * 16 + lane / 4;
+    const int column = tile.column + warp / 4 * GROUP_N + blockIdx.x % SPLITS * EIGHTS * 8 +
                        (W == 4 ? four_columns_offset() : lane % 4 * 2);
-    const Row rows[2] = {epilogue_row(p.epilogue, blockIdx.z, 0, min(row, p.rows - 1)),
-                         epilogue_row(p.epilogue, blockIdx.z, 0, min(row + 8, p.rows - 1))};
+    const Row rows[2] = {epilogue_row(p.epilogue, tile.batch, 0, min(row, p.rows - 1)),
+                         epilogue_row(p.epilogue, tile.batch, 0, min(row + 8, p.rows - 1))};
     grid_wait();
     fetcher.fill_stages<false>(warp);
     // Any earlier, and kernels further on would take the places that spread the next one evenly.
@@ -200,7 +214,7 @@ extern "C" __global__ void __launch_bounds__(THREADS + 32 * FETCHERS, SHARES ? 2
     if (SPLITS > 1)
         asm volatile("barrier.cluster.wait;" ::: "memory");
     if (warp < WARPS)
-        consume(p, shared, row, column, rows);
+        consume(p, shared, row, tile.end, column, rows);
     else
         fetcher.refill_stages(warp - WARPS);
 }

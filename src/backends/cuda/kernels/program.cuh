@@ -112,22 +112,6 @@ struct Vector<T, N, true> {
     }
 };
 
-// Asks the L2 cache for this block's share of COUNT ranges of constants, each an address and a size in bytes.
-template <int COUNT>
-INLINE void prefetch_ranges(const int64_t *ranges) {
-    if (ranges[0] == 0)
-        return;
-#pragma unroll
-    for (int k = 0; k < COUNT; k++) {
-        const char *start = (const char *)ranges[2 * k];
-        int size = ranges[2 * k + 1];
-        constexpr int LINE_BYTES = 128;
-        for (int at = (blockIdx.x * blockDim.x + threadIdx.x) * LINE_BYTES; at < size;
-             at += blockDim.x * gridDim.x * LINE_BYTES)
-            asm volatile("prefetch.global.L2 [%0];" ::"l"(start + at));
-    }
-}
-
 // A whole stage at one point, for where nothing is gained by loading early.
 template <typename Stage, typename R>
 INLINE void compute(const Arguments &a, const Point &p, const R *row, typename Stage::Value *out) {

@@ -47,7 +47,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) row_resident(const Argumen
     // With one vector to a thread the time is all latency, so the epilogue's loads go out beside the prologue's.
     constexpr bool EAGER = ITEMS == 1;
     grid_release_next();
-    prefetch_constants(a);
     int team = team_size(a), member = threadIdx.x % team;
     Index row = (Index)blockIdx.x * (Index)(blockDim.x / team) + (Index)(threadIdx.x / team);
     Point at[ITEMS] = {};
