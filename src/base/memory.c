@@ -79,12 +79,14 @@ static void *take(arena *from, size_t size_bytes) {
     return item;
 }
 
-void *arena_allocate(arena *from, size_t count, size_t item_bytes) {
+void *arena_reserve(arena *from, size_t count, size_t item_bytes) {
     size_t size_bytes;
-    if (__builtin_mul_overflow(count, item_bytes, &size_bytes))
-        return NULL;
-    void *items = take(from, size_bytes);
-    return items ? memset(items, 0, size_bytes) : NULL;
+    return __builtin_mul_overflow(count, item_bytes, &size_bytes) ? NULL : take(from, size_bytes);
+}
+
+void *arena_allocate(arena *from, size_t count, size_t item_bytes) {
+    void *items = arena_reserve(from, count, item_bytes);
+    return items ? memset(items, 0, count * item_bytes) : NULL;
 }
 
 void *arena_copy(arena *from, const void *bytes, size_t size_bytes) {

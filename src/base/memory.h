@@ -31,6 +31,8 @@ typedef struct arena {
 
 /* Zeroed and aligned to 16 bytes. NULL when out of memory or the size overflows; never for a count of zero. */
 void *arena_allocate(arena *from, size_t count, size_t item_bytes);
+/* The same, but not zeroed. */
+void *arena_reserve(arena *from, size_t count, size_t item_bytes);
 void *arena_copy(arena *from, const void *bytes, size_t size_bytes);
 /* A terminated copy of `length` characters. */
 char *arena_string(arena *from, const char *characters, size_t length);
@@ -49,5 +51,8 @@ void arena_release(arena *from);
     (list_reserve((from), &(list)->items, &(list)->capacity, (list)->count, sizeof *(list)->items)                     \
          ? ((list)->items[(list)->count++] = (__VA_ARGS__), true)                                                      \
          : false)
+/* Gives an empty list room for `room` items, without touching it. */
+#define LIST_START(from, list, room)                                                                                   \
+    ((list)->items = arena_reserve((from), (list)->capacity = (room), sizeof *(list)->items))
 /* Makes room for one more item. `items` is the address of the array's pointer. */
 bool list_reserve(arena *from, void *items, size_t *capacity, size_t count, size_t item_bytes);

@@ -51,6 +51,17 @@ typedef struct node_list {
     size_t count;
 } node_list;
 
+/* The node at `index`, for a loop that goes up the list (`direction` 1) or down it (-1). A large graph outgrows the
+ * caches, so this also asks for a node that the loop will soon reach. */
+static inline node *node_list_walk(const node_list *list, size_t index, int direction) {
+    size_t soon = index + (size_t)(16L * direction);
+    if (soon < list->count) {
+        __builtin_prefetch((const char *)list->items[soon] - sizeof(node *));
+        __builtin_prefetch(&list->items[soon]->origin);
+    }
+    return list->items[index];
+}
+
 /* Every node that the roots need, inputs first, depth first. Uses no recursion. */
 MUST_USE status graph_order(const graph *g, node *const *roots, size_t root_count, arena *scratch, node_list *out);
 

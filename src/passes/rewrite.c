@@ -47,7 +47,7 @@ static status list_graph(rewriting *r, node **roots, size_t root_count) {
     for (size_t i = 0; i < root_count; i++)
         r->facts[roots[i]->id].use_count++;
     for (size_t i = 0; i < r->order.count; i++) {
-        const node *n = r->order.items[i];
+        const node *n = node_list_walk(&r->order, i, 1);
         widest = n->input_count > widest ? n->input_count : widest;
         for (int k = 0; k < n->input_count; k++)
             r->facts[n->inputs[k]->id].use_count++;
@@ -65,7 +65,7 @@ static status rewrite_all(rewriting *r, node **roots, size_t root_count, const r
     if (pass->survey)
         TRY(pass->survey(r));
     for (size_t i = 0; i < r->order.count; i++)
-        TRY(rewrite_node(r, pass, r->order.items[i], r->inputs));
+        TRY(rewrite_node(r, pass, node_list_walk(&r->order, i, 1), r->inputs));
     for (size_t i = 0; i < root_count; i++)
         roots[i] = r->facts[roots[i]->id].replacement;
     return NULL;

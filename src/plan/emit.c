@@ -6,8 +6,7 @@
 static status append_step(planner *p, step *s) {
     TRY(planner_add_buffer(p, (buffer){.kind = BUFFER_ARENA}, &s->workspace));
     s->allows_tf32 = p->options->allows_tf32;
-    const step *kept = arena_copy(&p->scratch, s, sizeof *s);
-    TRY_ALLOC(kept && LIST_PUSH(&p->scratch, &p->steps, kept));
+    TRY_ALLOC(LIST_PUSH(&p->plan->arena, &p->steps, *s));
     return NULL;
 }
 

@@ -113,11 +113,11 @@ static void claim(planner *p, node *n, const void *owner) {
 /* A value that several steps need is stored. */
 static void store_shared(planner *p, node *const *outputs, size_t output_count) {
     for (size_t i = 0; i < p->computed.count; i++)
-        facts_of(p, p->computed.items[i])->owner = NULL;
+        facts_of(p, node_list_walk(&p->computed, i, 1))->owner = NULL;
     for (size_t i = 0; i < output_count; i++)
         claim(p, outputs[i], &outputs[i]);
     for (size_t i = p->computed.count; i-- > 0;) {
-        node *n = p->computed.items[i];
+        node *n = node_list_walk(&p->computed, i, -1);
         value_facts *facts = facts_of(p, n);
         if (facts->owner == p && !facts->cheap && !node_is(n, PRIMITIVE_PAD) && stands_for_its_operand(p, n)) {
             facts->root = true;
@@ -277,16 +277,16 @@ static void house_parts(planner *p, node *concat) {
 
 static void for_each_computed(planner *p, void (*visit)(planner *, node *)) {
     for (size_t i = 0; i < p->computed.count; i++)
-        visit(p, p->computed.items[i]);
+        visit(p, node_list_walk(&p->computed, i, 1));
 }
 
 void planner_partition(planner *p, node *const *outputs, size_t output_count) {
     for (size_t i = 0; i < output_count; i++)
         facts_of(p, outputs[i])->use_count++;
     for (size_t i = 0; i < p->order.count; i++)
-        keep_bias_small(p, p->order.items[i]);
+        keep_bias_small(p, node_list_walk(&p->order, i, 1));
     for (size_t i = 0; i < p->order.count; i++)
-        if (!is_given(p, p->order.items[i]))
+        if (!is_given(p, node_list_walk(&p->order, i, 1)))
             p->computed.items[p->computed.count++] = p->order.items[i];
     for_each_computed(p, store_coordinate);
     for_each_computed(p, mark_required);
@@ -296,10 +296,11 @@ void planner_partition(planner *p, node *const *outputs, size_t output_count) {
         for_each_computed(p, bound_region);
     }
     for (size_t i = p->computed.count; i-- > 0;) {
-        node *n = p->computed.items[i];
+        node *n = node_list_walk(&p->computed, i, -1);
         value_facts *facts = facts_of(p, n);
         pass_layout_wishes(p, n);
         facts->eager |= facts->root && is_computed(p, n);
+        p->eager_count += facts->eager;
         if (node_is(n, PRIMITIVE_CONCAT) && facts->root && !p->options->unfused)
             house_parts(p, n);
     }

@@ -4,7 +4,7 @@
 
 status planner_add_buffer(planner *p, buffer added, int *index) {
     *index = (int)p->buffers.count;
-    TRY_ALLOC(LIST_PUSH(&p->scratch, &p->buffers, added));
+    TRY_ALLOC(LIST_PUSH(&p->plan->arena, &p->buffers, added));
     return NULL;
 }
 

@@ -15,9 +15,19 @@ static status gather_facts(planner *p, graph *g, node *const *roots, size_t root
     TRY_ALLOC(p->computed.items = ARENA_NEW(&p->scratch, node *, p->order.count));
     for (size_t i = 0; i < p->order.count; i++) {
         facts[i].innermost = NO_AXIS;
-        p->facts[p->order.items[i]->id] = &facts[i];
+        p->facts[node_list_walk(&p->order, i, 1)->id] = &facts[i];
     }
     planner_partition(p, roots, root_count);
+    return NULL;
+}
+
+/* Steps are large, so the lists start with room for about as many as the partition foresees. */
+static status reserve_lists(planner *p, size_t root_count) {
+    enum { BUFFERS_PER_STEP = 4 };
+    size_t count = root_count + p->eager_count;
+    count += count / 4;
+    TRY_ALLOC(LIST_START(&p->plan->arena, &p->steps, count));
+    TRY_ALLOC(LIST_START(&p->plan->arena, &p->buffers, BUFFERS_PER_STEP * count));
     return NULL;
 }
 
@@ -40,7 +50,7 @@ static status add_output(planner *p, node *value, int index, const view *layout)
 
 static status emit_all(planner *p) {
     for (size_t i = 0; i < p->order.count; i++) {
-        node *n = p->order.items[i];
+        node *n = node_list_walk(&p->order, i, 1);
         view *place;
         if (facts_of(p, n)->eager)
             TRY(planner_materialise(p, n, &place));
@@ -50,10 +60,8 @@ static status emit_all(planner *p) {
     plan *made = p->plan;
     made->step_count = p->steps.count;
     made->buffer_count = p->buffers.count;
-    TRY_ALLOC(made->steps = ARENA_NEW(&made->arena, step, p->steps.count));
-    for (size_t i = 0; i < p->steps.count; i++)
-        made->steps[i] = *p->steps.items[i];
-    TRY_ALLOC(made->buffers = arena_copy(&made->arena, p->buffers.items, p->buffers.count * sizeof(buffer)));
+    made->steps = p->steps.items;
+    made->buffers = p->buffers.items;
     return NULL;
 }
 
@@ -66,6 +74,7 @@ static status create(graph *g, node *const *roots, size_t root_count, const view
     p.plan->arena.allocator = memory;
     p.plan->overlaps_steps = options->overlaps_steps;
     status failure = gather_facts(&p, g, roots, root_count);
+    failure = failure ? failure : reserve_lists(&p, root_count);
     for (size_t i = 0; i < root_count && !failure; i++)
         failure = add_output(&p, roots[i], (int)i, layout);
     failure = failure ? failure : emit_all(&p);

@@ -52,10 +52,12 @@ typedef struct planner {
     arena scratch;
     node_list order;
     node_list computed;        /* those of `order` that are not given; the partition fills it */
+    size_t eager_count;        /* likewise */
     value_facts **facts;       /* by node id */
     table constants;           /* views, by key */
     instruction *instructions; /* room for the program being fused */
-    LIST(const step *) steps;
+    /* In the plan's arena. */
+    LIST(step) steps;
     LIST(buffer) buffers;
 } planner;
 
