@@ -142,6 +142,7 @@ def run_torch(name, settings):
     inputs = reference.inputs(_shape(name, settings))
     with device_turn(settings.work, alone=False):
         expected = reference.run(inputs)
+    torch.cuda.empty_cache()
     allow_tf32(precision == "tf32")
     torch.backends.cudnn.benchmark = config.freezing = True
     model = reference.model.to("cuda", DTYPES[precision])
@@ -163,7 +164,7 @@ def run_torch(name, settings):
         yield {f"{mode}_errors": found, f"{mode}_s": time.perf_counter() - start}
         yield {f"{mode}_memory_bytes": timing.torch_peak_bytes(call)}
         graphs[mode] = timing.captured(call)
-    torch.cuda.empty_cache()
+        torch.cuda.empty_cache()
 
     yield READY
     for mode, graph in graphs.items():

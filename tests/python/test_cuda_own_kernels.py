@@ -52,6 +52,16 @@ def shuffle(channels):
     )
 
 
+def stored_singly(channels, columns):
+    """The sums go straight to 16 bits, one at a time."""
+    return Case(
+        "c = Conv<pads=[1,1,1,1]>(x, w, b)  y = MaxPool<kernel_shape=[2,2]>(c)",
+        {"x": (1, channels, 37, 75)},
+        {"w": (columns, channels, 3, 3), "b": (columns,)},
+        lambda x, w, b: F.max_pool2d(F.conv2d(x, w, b, padding=1), 2, 1),
+    )
+
+
 def linear(rows, depth, columns):
     return Case(
         "m = MatMul(x, w)  a = Add(m, b)  s = Sigmoid(a)  y = Add(s, r)",
@@ -120,6 +130,7 @@ CASES = [
     (f"{NARROW} slice=32 workers=2", channels_last(conv(32, 32, size=(5, 2, 8000)))),
     ("cuda.hopper_few_rows columns=96 splits=1 groups=1 shares=1", linear(130, 520, 2100)),
     ("cuda.hopper_few_rows columns=64 splits=2 groups=1 shares=0", linear(201, 2040, 700)),
+    (f"{TILED} height=8 width=16 columns=64 cooperative=1 halo=1 resident=1", stored_singly(48, 45)),
 ]
 each_case = pytest.mark.parametrize(("choice", "case"), CASES, ids=[choice for choice, _ in CASES])
 

@@ -13,11 +13,18 @@ typedef unsigned long long uint64_t;
 
 #define INLINE __device__ __forceinline__
 
+// A move that the compiler cannot see through; threadIdx.z is zero.
+INLINE float opaque_copy(float value) {
+    return __uint_as_float(__byte_perm(__float_as_uint(value), 0, 0x3210 + threadIdx.z));
+}
+
+// A single value is rounded from a copy. The assembler of CUDA 13.0 joins two such conversions into one, placed where
+// their operands were made; for a matrix instruction's sums that can be before the wait for them.
 struct f16 {
     uint16_t bits;
     f16() = default;
     INLINE explicit f16(float value) {
-        asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+        asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(opaque_copy(value)));
     }
     INLINE operator float() const {
         float value;
@@ -35,7 +42,7 @@ struct bf16 {
     uint16_t bits;
     bf16() = default;
     INLINE explicit bf16(float value) {
-        asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+        asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(opaque_copy(value)));
     }
     INLINE operator float() const {
         return __uint_as_float((uint32_t)bits << 16);

@@ -170,12 +170,11 @@ INLINE void multiply_pieces(float *sums, uint32_t from, uint64_t weights) {
         multiply_pieces<SLOTS, FIRST + WIDTH>(sums, from + piece_bytes(WIDTH), weights);
 }
 
-// Moves that the compiler cannot see through; threadIdx.z is zero.
 template <int COUNT>
 INLINE void copy_sums(float *to, const float *from) {
 #pragma unroll
     for (int i = 0; i < COUNT; i++)
-        to[i] = __uint_as_float(__byte_perm(__float_as_uint(from[i]), 0, 0x3210 + threadIdx.z));
+        to[i] = opaque_copy(from[i]);
 }
 
 struct Worker {
