@@ -27,12 +27,21 @@ void text_append(text *to, const void *bytes, size_t size_bytes) {
     to->characters[to->length] = '\0';
 }
 
-void text_print(text *to, const char *format, ...) {
+static void append_integer(text *to, int value) {
+    char digits[12], *const end = digits + sizeof digits, *at = end;
+    for (unsigned left = value < 0 ? -(unsigned)value : (unsigned)value; left || at == end; left /= 10)
+        *--at = (char)('0' + left % 10);
+    if (value < 0)
+        *--at = '-';
+    text_append(to, at, (size_t)(end - at));
+}
+
+static void print_by_library(text *to, const char *format, va_list arguments) {
     for (size_t wanted = 128; reserve(to, wanted);) {
-        va_list arguments;
-        va_start(arguments, format);
-        int length = vsnprintf(to->characters + to->length, to->capacity - to->length, format, arguments);
-        va_end(arguments);
+        va_list copy;
+        va_copy(copy, arguments);
+        int length = vsnprintf(to->characters + to->length, to->capacity - to->length, format, copy);
+        va_end(copy);
         wanted = length < 0 ? 0 : (size_t)length;
         if (wanted < to->capacity - to->length) {
             to->length += wanted;
@@ -40,6 +49,30 @@ void text_print(text *to, const char *format, ...) {
         }
         to->characters[to->length] = '\0';
     }
+}
+
+/* A new shape prints every kernel's source, in small pieces, so %d, %s and %% do without the library. It takes over at
+ * the first other conversion. */
+void text_print(text *to, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    for (;; format += 2) {
+        const char *plain = format;
+        while (*format && *format != '%')
+            format++;
+        text_append(to, plain, (size_t)(format - plain));
+        if (!*format || (format[1] != 'd' && format[1] != 's' && format[1] != '%'))
+            break;
+        if (format[1] == 'd') {
+            append_integer(to, va_arg(arguments, int));
+        } else {
+            const char *string = format[1] == 's' ? va_arg(arguments, const char *) : "%";
+            text_append(to, string, strlen(string));
+        }
+    }
+    if (*format)
+        print_by_library(to, format, arguments);
+    va_end(arguments);
 }
 
 /* The length of the well-formed multi-byte sequence at `at`, or 0. */

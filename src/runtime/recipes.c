@@ -127,7 +127,10 @@ static status prepare_device_job(workshop *w, device_job *job) {
             needed_bytes += weights_in_place(r, b) ? 0 : round_up(b->size_bytes, BUFFER_ALIGNMENT);
         }
     preparation how = runtime_preparation(r, r->lane, created, job->addresses, &w->arena, &w->derived);
-    TRY(launches_create(&r->chooser, &how, created, &job->launches));
+    /* A build makes its constants before it tunes, and a load must ask for the same kernels. */
+    chooser untuned = r->chooser;
+    untuned.cache = NULL;
+    TRY(launches_create(&untuned, &how, created, &job->launches));
     TRY(plan_assign_memory(created));
     w->scratch_bytes = max_i64(w->scratch_bytes, needed_bytes + round_up(created->arena_bytes, BUFFER_ALIGNMENT));
     return NULL;

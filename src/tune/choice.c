@@ -220,11 +220,11 @@ static status prepare_step(const chooser *self, const preparation *how, const st
     choice known = twin ? launch_choice(twin) : (choice){0};
     if (self->preferred)
         TRY(prepare_preferred(self, how, s, out));
-    if (!*out && (twin || choice_get(self, self->cache, key, &known)))
+    if (!*out && (twin || (self->cache && choice_get(self, self->cache, key, &known))))
         TRY(try_choice(self, how, s, &known, out));
-    if (!*out)
+    if (!*out && self->cache)
         TRY(prepare_as_relative(self, lineage_key(self, s), how, s, out));
-    if (!*out)
+    if (!*out && self->cache)
         TRY(prepare_as_relative(self, family_key(self, s), how, s, out));
     if (!*out)
         TRY(prepare_first(self, how, s, out));

@@ -11,7 +11,7 @@ typedef struct choice {
 
 typedef struct chooser {
     const device *device;
-    cache *cache;
+    cache *cache;                 /* of recorded choices; with NULL, launches_create takes first ones */
     const tactic *const *tactics; /* the device's, without the excluded ones; NULL ends the list */
     const reporter *reporter;
     const char *preferred; /* "TACTIC CONFIG", used wherever it prepares, to test one kernel; may be NULL */

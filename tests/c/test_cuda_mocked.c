@@ -2,6 +2,7 @@
  * checked only where every step runs on the host. */
 #include <stdlib.h>
 
+#include "backends/cuda/map.h"
 #include "faults.h"
 #include "mock/gpu.h"
 
@@ -115,6 +116,31 @@ TEST(steps_that_the_opt_shape_lacks_compile_nothing_after_the_build) {
     text_release(&bytes);
 }
 
+/* The input's conversion is of one family with the weights', and is given a choice that would not come first. */
+TEST(tuning_does_not_change_the_kernels_that_a_load_makes_weights_with) {
+    ingot_options *options =
+        OPTIONS("device", "cuda", "precision", "fp16", "level", "0", "exclude-tactics", OWN_KERNELS);
+    ingot_engine *engine;
+    assert_ok(ingot_engine_build(TEST_DATA "/engine/expanded.onnx", options, &engine));
+    runtime *r = &engine->runtime;
+    const launch *conversion = engine->opt->launches[0];
+    assert_int_equal(conversion->step->kind, STEP_MAP);
+    step elsewhere = *conversion->step;
+    elsewhere.program.loops[0].size *= 2;
+    assert_ok(choice_record_launch(&r->chooser, &(launch){&map_tactic, &elsewhere, "scalar=0 bundles=0"}));
+    text_release(&engine->cache_bytes);
+    assert_ok(cache_write(r->cache, CACHE_ALL, &engine->cache_bytes));
+    engine->image.sections[SECTION_CACHE] = (section){engine->cache_bytes.characters, engine->cache_bytes.length};
+    text bytes = engine_bytes(engine);
+    ingot_engine_destroy(engine);
+    long compiled = gpu.compilations;
+    assert_ok(ingot_engine_load_bytes(bytes.characters, bytes.length, options, &engine));
+    assert_int_equal(gpu.compilations, compiled);
+    ingot_engine_destroy(engine);
+    ingot_options_destroy(options);
+    text_release(&bytes);
+}
+
 TEST(under_a_profiler_each_step_is_launched_in_a_named_range) {
     METER(m);
     setenv("NVTX_INJECTION64_PATH", "a collector", true);
@@ -137,6 +163,7 @@ int main(void) {
         cmocka_unit_test(a_shape_too_large_for_the_gpu_names_its_need_and_harms_nothing),
         cmocka_unit_test(a_thousand_shapes_hold_bounded_memory_and_handles),
         cmocka_unit_test(steps_that_the_opt_shape_lacks_compile_nothing_after_the_build),
+        cmocka_unit_test(tuning_does_not_change_the_kernels_that_a_load_makes_weights_with),
         cmocka_unit_test(under_a_profiler_each_step_is_launched_in_a_named_range),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

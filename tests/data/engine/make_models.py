@@ -41,6 +41,12 @@ FRAMES = """(float[1, 256, T, H, W] x) => (float[1, 256, T, H, W] y) {
     b = Conv<pads = [2, 0, 0, 0, 0, 0]>(a, temporal)
     y = Add(a, b)
 }"""
+# Its weights are made on the device, by a copy that transposes.
+EXPANDED = """(float[1, 64, 16, 16] x) => (float[1, 256, 14, 14] y) {
+    shape = Constant<value = int64[4] {256, 64, 3, 3}>()
+    filters = Expand(w, shape)
+    y = Conv(x, filters)
+}"""
 
 
 def save(name, graph, **weights):
@@ -53,3 +59,4 @@ save("small", SMALL, w=np.ones((8, 4, 3, 3)) * (np.arange(8).reshape(8, 1, 1, 1)
 save("staged", STAGED)
 save("layers", LAYERS, w=np.ones((16, 16, 3, 3)) / 64, b=np.ones(16), square=np.eye(16))
 save("frames", FRAMES, w=np.arange(9).reshape(3, 3), v=np.arange(3).reshape(3, 1, 1))
+save("expanded", EXPANDED, w=np.arange(576).reshape(1, 64, 3, 3))
