@@ -30,6 +30,8 @@ CASES = (
 _UPSCALERS = tuple(case for case in CASES if case.startswith("upscaler"))
 ERROR_BOUND = 1e-4
 _TURN_S = 0.3
+_WARM_S = 0.5  # after a rest, processors take this long to reach their pace, and two threads lose more than one
+_LONG_RUN_S = 2.0  # a run that makes that loss negligible
 _REST_S = 0.25  # until the last contender's threads have stopped spinning
 
 Arrays = dict[str, Any]
@@ -85,9 +87,14 @@ def _serve(name: str, folder: Path, threads: int, pipe: Connection) -> None:
     """Sends the times of one turn whenever it is asked to, and at the end its peak memory and error."""
     inputs = dict(np.load(folder / "inputs.npz"))
     run = _CONTENDERS[name](folder, threads)
+    start = time.perf_counter()
     run(inputs)
+    warm_s = _WARM_S if time.perf_counter() - start < _LONG_RUN_S else 0
     pipe.send(None)
     while pipe.recv():
+        warm_at = time.perf_counter() + warm_s
+        while time.perf_counter() < warm_at:
+            run(inputs)
         times: list[float] = []
         while sum(times) < _TURN_S:
             start = time.perf_counter()
@@ -142,14 +149,14 @@ def _row(case: str, results: dict[str, dict[str, float]]) -> str:
 
 
 def _scaling_row(case: str, results: dict[str, dict[str, float]], pixel_ratio: float) -> str:
-    usual, alone, large = (figures["ms"] for figures in results.values())
+    usual, alone = results["ingot"], results["one thread"]
     cells = [
-        f"{usual:.1f}",
-        f"{alone:.1f}",
-        f"{alone / usual:.2f}",
-        f"{large:.0f}",
-        f"{large / usual / pixel_ratio:.2f}",
+        f"{usual['ms']:.1f}",
+        f"{alone['ms']:.1f}",
+        *(f"{alone[key] / usual[key]:.2f}" for key in ("ms", "best_ms")),
     ]
+    if large := results.get("large"):
+        cells += [f"{large['ms']:.0f}", f"{large['ms'] / usual['ms'] / pixel_ratio:.2f}"]
     return f"| {' | '.join([f'`{case}`', *cells])} |"
 
 
@@ -164,6 +171,7 @@ def _parse() -> argparse.Namespace:
     add(
         "--scaling", action="store_true", help="time upscalers on one thread and at ten times the pixels, not the peers"
     )
+    add("--no-large", action="store_true", help="with --scaling, leave out the larger size, which is slow to export")
     add("--json", type=Path, metavar="FILE", help="write all figures there")
     add("--work", type=Path, default=BUILD / "exports", metavar="FOLDER", help="where exports are kept")
     settings = parser.parse_args()
@@ -185,15 +193,17 @@ def main() -> int:
     large_side = round(settings.side * math.sqrt(10))
     columns = [*(f"{name}, ms" for name in names), "Speed-up", "Error", "Peak memory, MiB"]
     if settings.scaling:
-        columns = ["ms", "One thread, ms", "Speed-up", f"{large_side}x{large_side}, ms", "Time per pixel"]
+        columns = ["ms", "One thread, ms", "Speed-up", "Between best times"]
+        columns += [] if settings.no_large else [f"{large_side}x{large_side}, ms", "Time per pixel"]
     print(f"| Model | {' | '.join(columns)} |\n{'| --- ' * (len(columns) + 1)}|")
     results = {}
     for case in settings.cases or CASES:
         folder = _start(_export, case, settings.side, settings.work).recv()
         if settings.scaling:
-            large = _start(_export, case, large_side, settings.work).recv()
             usual = _Entry("ingot", folder, settings.threads)
-            entries = {"ingot": usual, "one thread": usual._replace(threads=1), "large": usual._replace(folder=large)}
+            entries = {"ingot": usual, "one thread": usual._replace(threads=1)}
+            if not settings.no_large:
+                entries["large"] = usual._replace(folder=_start(_export, case, large_side, settings.work).recv())
             results[case] = _measure(entries, settings.turns)
             print(_scaling_row(Path(case).stem, results[case], (large_side / settings.side) ** 2), flush=True)
         else:
@@ -201,7 +211,9 @@ def main() -> int:
             print(_row(Path(case).stem, results[case]), flush=True)
     if settings.json:
         settings.json.write_text(json.dumps(results, indent=1))
-    return 0 if all(result["ingot"]["error"] <= ERROR_BOUND for result in results.values()) else 1
+    peers = _CONTENDERS.keys() - {"ingot"}
+    our_errors = (each["error"] for result in results.values() for name, each in result.items() if name not in peers)
+    return 0 if all(error <= ERROR_BOUND for error in our_errors) else 1
 
 
 if __name__ == "__main__":
