@@ -99,7 +99,9 @@ static status place_all(plan *p, arena *scratch) {
     p->arena_bytes = 0;
     for (tenant *t = lives.tenants; t < lives.tenants + count; t++) {
         int64_t end_bytes;
-        t->buffer->offset_bytes = lowest_gap(t, spans, neighbours);
+        /* Each buffer starts at zero or at another's end, so one that meets them all would find no gap. */
+        bool meets_all = t->first == 0 && t->last == (int64_t)p->step_count - 1;
+        t->buffer->offset_bytes = meets_all ? p->arena_bytes : lowest_gap(t, spans, neighbours);
         if (!checked_add(t->buffer->offset_bytes, t->size_bytes, &end_bytes) || end_bytes > INT64_MAX / 2)
             return status_make(INGOT_OUT_OF_MEMORY, "the activations need more than 2^62 bytes");
         p->arena_bytes = max_i64(p->arena_bytes, end_bytes);
