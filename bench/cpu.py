@@ -30,7 +30,7 @@ CASES = (
 _UPSCALERS = tuple(case for case in CASES if case.startswith("upscaler"))
 ERROR_BOUND = 1e-4
 _TURN_S = 0.3
-_WARM_S = 0.5  # after a rest, processors take this long to reach their pace, and two threads lose more than one
+_WARM_S = 0.5  # the first runs after a rest are slow, more so on two threads than on one
 _LONG_RUN_S = 2.0  # a run that makes that loss negligible
 _REST_S = 0.25  # until the last contender's threads have stopped spinning
 
