@@ -27,6 +27,7 @@ typedef struct launch {
     const step *step;
     const char *config;
     int64_t workspace_bytes; /* to be found at buffers[step->workspace] */
+    digest code;             /* names a product's generated kernel, so that it is checked once; else zero */
 } launch;
 
 #define CONFIG_MAX 160

@@ -5,6 +5,7 @@
 #include "base/arith.h"
 #include "runtime/padding.h"
 #include "tune/tuner.h"
+#include "tune/verdict.h"
 
 enum {
     /* Kernels differ by whether sizes are odd or multiples of 2, 4 or 8, which these steps from opt cover. A model that
@@ -21,7 +22,7 @@ typedef struct survey {
     const reporter *reporter;
     tuner tuner;
     cache *kept;
-    size_t kept_count;
+    size_t kept_count, tried_count;
     arena arena;
     shape *inputs, *outputs;
     shape *known_outputs; /* what all the shapes so far have in common */
@@ -43,6 +44,11 @@ static status tune(void *user, const preparation *how) {
     return failure;
 }
 
+static status judge(void *user, const preparation *how, launch *const *launches, bool *forbade) {
+    survey *s = user;
+    return verdicts_reach(s->tuner.timings, how, launches, s->reporter, &s->tried_count, forbade);
+}
+
 static void learn_outputs(survey *s) {
     for (size_t i = 0; i < s->signature->output_count; i++)
         if (s->knows_outputs)
@@ -53,8 +59,14 @@ static void learn_outputs(survey *s) {
 }
 
 static status compile_inputs(survey *s, bool at_opt, reach *reached, executable **out) {
-    bool tunes = at_opt && s->tuner.level > 0 && s->runtime->device->runs;
-    compilation how = {s->runtime, s->runtime->lane, s->reporter, tunes ? tune : NULL, s, at_opt};
+    bool tries = s->tuner.level > 0 && s->runtime->device->runs;
+    compilation how = {.runtime = s->runtime,
+                       .lane = s->runtime->lane,
+                       .progress = s->reporter,
+                       .tune = tries && at_opt ? tune : NULL,
+                       .user = s,
+                       .checks_constants = at_opt,
+                       .judge = tries ? judge : NULL};
     TRY(report_progress(s->reporter, "planning", s->visited.count, s->visited.count + 1));
     TRY(executable_create_ahead(&how, s->inputs, s->outputs, reached, out));
     if (*reached == REACHES_OUTPUTS)
@@ -338,7 +350,7 @@ static status survey_all(survey *s) {
     TRY(padding_check_capacities(sign));
     for (size_t i = 0; i < sign->padded_count && !runtime_on_host(s->runtime); i++)
         TRY(prepare_resizing(s, sign->padded[i].port));
-    return keep_used(s, 1 << CACHE_KERNEL | 1 << CACHE_FAMILY);
+    return keep_used(s, 1 << CACHE_KERNEL | 1 << CACHE_FAMILY | 1 << CACHE_VERDICT);
 }
 
 status survey_ranges(ingot_engine *engine, cache *timings, bool *timings_changed, cache *kept) {
@@ -354,7 +366,7 @@ status survey_ranges(ingot_engine *engine, cache *timings, bool *timings_changed
                 .visited = {r->allocator}};
     status failure = survey_all(&s);
     engine->tactics_timed = s.tuner.timed_count;
-    *timings_changed = s.tuner.chosen_count > 0;
+    *timings_changed = s.tuner.chosen_count || s.tried_count;
     table_release(&s.visited);
     arena_release(&s.arena);
     return failure;

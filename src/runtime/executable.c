@@ -35,9 +35,24 @@ static status prepare_launches(const compilation *how, executable *e, constant_s
     runtime *r = how->runtime;
     preparation ready = runtime_preparation(r, how->lane, e->plan, e->addresses, &e->arena, tried);
     if (how->tune)
-        TRY(how->tune(how->tune_user, &ready));
+        TRY(how->tune(how->user, &ready));
     ready.derive_user = &e->constants;
     return launches_create(&r->chooser, &ready, e->plan, &e->launches);
+}
+
+static status compile_launches(const compilation *how, executable *e) {
+    runtime *r = how->runtime;
+    preparation ready = runtime_preparation(r, how->lane, e->plan, e->addresses, &e->arena, &e->constants);
+    for (;;) {
+        bool forbade = false;
+        TRY(r->device->backend->compile(r->device, how->progress));
+        if (how->judge)
+            TRY(how->judge(how->user, &ready, e->launches, &forbade));
+        if (!forbade)
+            return NULL;
+        launches_release(e->plan, e->launches);
+        TRY(launches_create(&r->chooser, &ready, e->plan, &e->launches));
+    }
 }
 
 static status compile(const compilation *how, graph *g, node *const *given, size_t root_count, executable *e) {
@@ -61,7 +76,7 @@ static status compile(const compilation *how, graph *g, node *const *given, size
     status failure = prepare_launches(how, e, &tried);
     constants_release(&tried);
     TRY(failure);
-    TRY(r->device->backend->compile(r->device, how->progress));
+    TRY(compile_launches(how, e));
     TRY(plan_assign_memory(p));
     notice_host_steps(e);
     return constants_keep_first(&e->constants);

@@ -21,8 +21,10 @@ typedef struct compilation {
     const reporter *progress; /* NULL outside a build */
     /* Called once the constants are in place, before the tactics are chosen. May be NULL. */
     status (*tune)(void *user, const preparation *how);
-    void *tune_user;
+    void *user;
     bool checks_constants; /* for overflow; only with the runtime's own lane */
+    /* Called once the launches are compiled. If it forbids some code, they are chosen again. May be NULL. */
+    status (*judge)(void *user, const preparation *how, launch *const *launches, bool *forbade);
 } compilation;
 
 /* Runs the passes on the roots, which become the outputs. The result does not need the graph. */

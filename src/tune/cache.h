@@ -7,7 +7,13 @@
 typedef struct cache cache;
 
 /* Files store these numbers. */
-typedef enum cache_kind { CACHE_KERNEL = 1, CACHE_CHOICE = 2, CACHE_FAMILY = 3, CACHE_VENDOR_PLAN = 4 } cache_kind;
+typedef enum cache_kind {
+    CACHE_KERNEL = 1,
+    CACHE_CHOICE = 2,
+    CACHE_FAMILY = 3,
+    CACHE_VENDOR_PLAN = 4,
+    CACHE_VERDICT = 5
+} cache_kind;
 
 /* Bit n stands for kind n. */
 typedef uint32_t cache_kinds;

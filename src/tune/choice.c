@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "plan/step.h"
+#include "tune/verdict.h"
 
 enum { UNTIMED_CANDIDATES = 8, RELATIVES_MAX = 64, RELATIVES_TRIED_MAX = 3, LEAN_STEP_BYTES = 64 << 10 };
 
@@ -26,6 +27,13 @@ bool failure_allows_another(status failure) {
     return code == INGOT_UNSUPPORTED || code == INGOT_DEVICE_ERROR || code == INGOT_INTERNAL_ERROR;
 }
 
+static status check_allowed(const preparation *how, const launch *l) {
+    if (l->workspace_bytes > how->workspace_limit_bytes)
+        return status_make(INGOT_UNSUPPORTED, "it needs %" PRId64 " bytes of workspace, over the limit",
+                           l->workspace_bytes);
+    return verdict_forbids(how->device, l) ? status_make(INGOT_UNSUPPORTED, "its kernel gave wrong numbers") : NULL;
+}
+
 status launch_create(const preparation *how, const step *s, const choice *chosen, launch **out) {
     *out = NULL;
     const char *config = arena_string(how->arena, chosen->config, strlen(chosen->config));
@@ -35,14 +43,12 @@ status launch_create(const preparation *how, const step *s, const choice *chosen
     made->tactic = chosen->tactic;
     made->step = s;
     made->config = config;
-    int64_t workspace_bytes = made->workspace_bytes;
-    if (workspace_bytes > how->workspace_limit_bytes) {
+    status refusal = check_allowed(how, made);
+    if (refusal)
         launch_release(made);
-        return status_make(INGOT_UNSUPPORTED, "it needs %" PRId64 " bytes of workspace, over the limit",
-                           workspace_bytes);
-    }
-    *out = made;
-    return NULL;
+    else
+        *out = made;
+    return refusal;
 }
 
 /* Leaves `*out` NULL if the candidate does not suit. */

@@ -17,7 +17,7 @@ typedef struct chooser {
     const char *preferred; /* "TACTIC CONFIG", used wherever it prepares, to test one kernel; may be NULL */
 } chooser;
 
-/* Prepares one candidate. INGOT_UNSUPPORTED also if it wants more workspace than is allowed. */
+/* Prepares one candidate. INGOT_UNSUPPORTED also if it wants too much workspace, or its code is forbidden. */
 MUST_USE status launch_create(const preparation *how, const step *s, const choice *chosen, launch **out);
 /* Accepts NULL. */
 void launch_release(launch *l);

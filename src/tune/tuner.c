@@ -7,6 +7,7 @@
 #include "base/arith.h"
 #include "plan/step.h"
 #include "tune/rehearsal.h"
+#include "tune/verdict.h"
 
 /* Problems whose kernels compile together: enough to fill the processors, and few to lose to a cancelled build. */
 enum { BATCH_PROBLEMS = 64, LEAN_WORKSPACE_BYTES = 1 << 20 };
@@ -164,8 +165,8 @@ static status check_contenders(tuning *t, contest *c) {
         if (failure)
             return status_annotate(status_first(failure, wrong), "tactic %s [%s]", entry->choice.tactic->name,
                                    entry->choice.config);
-        if (wrong)
-            TRY(eliminate(t, c->step, entry, INGOT_LOG_WARNING, wrong));
+        TRY(wrong ? eliminate(t, c->step, entry, INGOT_LOG_WARNING, wrong)
+                  : verdict_accept(t->tuner->timings, entry->launch));
     }
     return NULL;
 }

@@ -116,6 +116,32 @@ TEST(steps_that_the_opt_shape_lacks_compile_nothing_after_the_build) {
     text_release(&bytes);
 }
 
+static bool runs_own_product(const executable *e) {
+    for (size_t i = 0; i < e->plan->step_count; i++)
+        if (!strcmp(e->launches[i]->tactic->name, "cuda.hopper_product"))
+            return true;
+    return false;
+}
+
+/* Here every kernel is wrong, and the preferred one gets past the tuner. */
+TEST(a_kernel_found_wrong_stays_out_of_the_loaded_engine) {
+    setenv("INGOT_PREFER_TACTIC", "cuda.hopper_product height=8 width=16 columns=64 halo=1", 1);
+    for (int checks = 0; checks <= 1; checks++) {
+        ingot_options *options = OPTIONS("device", "cuda", "precision", "fp16", "level", checks ? "1" : "0",
+                                         "exclude-tactics", OWN_KERNELS, "shape", "1x16x8x8:1x16x8x8:1x16x9x9");
+        ingot_engine *engine;
+        assert_ok(ingot_engine_build(LAYERS_MODEL, options, &engine));
+        text bytes = engine_bytes(engine);
+        ingot_engine_destroy(engine);
+        assert_ok(ingot_engine_load_bytes(bytes.characters, bytes.length, options, &engine));
+        assert_int_equal(runs_own_product(engine->opt), !checks);
+        ingot_engine_destroy(engine);
+        ingot_options_destroy(options);
+        text_release(&bytes);
+    }
+    unsetenv("INGOT_PREFER_TACTIC");
+}
+
 /* The input's conversion is of one family with the weights', and is given a choice that would not come first. */
 TEST(tuning_does_not_change_the_kernels_that_a_load_makes_weights_with) {
     ingot_options *options =
@@ -163,6 +189,7 @@ int main(void) {
         cmocka_unit_test(a_shape_too_large_for_the_gpu_names_its_need_and_harms_nothing),
         cmocka_unit_test(a_thousand_shapes_hold_bounded_memory_and_handles),
         cmocka_unit_test(steps_that_the_opt_shape_lacks_compile_nothing_after_the_build),
+        cmocka_unit_test(a_kernel_found_wrong_stays_out_of_the_loaded_engine),
         cmocka_unit_test(tuning_does_not_change_the_kernels_that_a_load_makes_weights_with),
         cmocka_unit_test(under_a_profiler_each_step_is_launched_in_a_named_range),
     };

@@ -6,6 +6,7 @@
 #include "engines.h"
 #include "plan/reference.h"
 #include "tune/tuner.h"
+#include "tune/verdict.h"
 
 /* A config reads "TIME WORKSPACE FAULT". */
 typedef struct scripted {
@@ -40,6 +41,7 @@ static status prepare(const preparation *how, const step *s, const char *config,
     l->time_us = strtod(config, &at);
     l->base.workspace_bytes = strtoll(at, &at, 10);
     snprintf(l->fault, sizeof l->fault, "%s", at + 1);
+    l->base.code = digest_add(digest_string(config), s->result.dims[3] % 2);
     *out = &l->base;
     return !strcmp(l->fault, "even") && s->result.dims[3] % 2 ? status_make(INGOT_UNSUPPORTED, "odd width") : NULL;
 }
@@ -58,7 +60,7 @@ static status enqueue(launch *base, const invocation *where) {
     int64_t count = shape_elements(&output->shape);
     for (int64_t i = 0; i < count; i++)
         values[i] *= !strcmp(fault, "scaled") ? 1.01f : 1;
-    values[count - 1] += !strcmp(fault, "edge") ? 0.1f : 0;
+    values[count - 1] += !strcmp(fault, "edge") || (!strcmp(fault, "odd") && base->step->result.dims[3] % 2) ? 0.1f : 0;
     return NULL;
 }
 
@@ -80,6 +82,7 @@ typedef struct bench {
     tactic host;
     const tactic *tactics[3];
     tuner tuner;
+    size_t tried_count;
     text log;
 } bench;
 
@@ -112,12 +115,17 @@ static void bench_close(bench *b) {
 }
 
 static status tune(void *user, const preparation *how) {
-    return tuner_run(user, how);
+    return tuner_run(&((bench *)user)->tuner, how);
+}
+
+static status judge(void *user, const preparation *how, launch *const *launches, bool *forbade) {
+    bench *b = user;
+    return verdicts_reach(b->tuner.timings, how, launches, b->tuner.chooser->reporter, &b->tried_count, forbade);
 }
 
 static choice chosen_config(bench *b, int64_t side, bool tunes) {
     runtime *r = &b->engine->runtime;
-    compilation how = {r, r->lane, NULL, tunes ? tune : NULL, &b->tuner};
+    compilation how = {r, r->lane, NULL, tunes ? tune : NULL, b, .judge = judge};
     executable *e;
     reach reached;
     assert_ok(executable_create_ahead(&how, &SHAPE(1, 4, side, side), &(shape){0}, &reached, &e));
@@ -188,6 +196,20 @@ TEST(a_new_shape_takes_the_nearest_tuned_choice_that_prepares) {
     bench_close(&b);
 }
 
+TEST(code_that_only_another_shape_needs_is_checked_once) {
+    bench b = {.script.configs = {"9 0 none", "5 0 odd"}};
+    bench_open(&b, "1G");
+    assert_choice(&b, 8, true, "5 0 odd");
+    assert_choice(&b, 10, false, "5 0 odd");
+    assert_int_equal(b.tried_count, 0);
+    assert_choice(&b, 11, false, "9 0 none");
+    assert_non_null(strstr(text_string(&b.log), "[5 0 odd] is left out: wrong numbers"));
+    assert_choice(&b, 13, false, "9 0 none");
+    assert_choice(&b, 12, false, "5 0 odd");
+    assert_int_equal(b.tried_count, 2);
+    bench_close(&b);
+}
+
 TEST(a_close_rival_wins_if_it_makes_the_whole_run_faster) {
     /* On a busy machine a rival may lose a round by chance, which keeps the holder; so it has several tries. */
     bool won = false;
@@ -216,6 +238,7 @@ int main(void) {
         cmocka_unit_test(an_only_candidate_is_checked_too),
         cmocka_unit_test(workspace_must_pay_for_itself_and_fit_the_limit),
         cmocka_unit_test(a_new_shape_takes_the_nearest_tuned_choice_that_prepares),
+        cmocka_unit_test(code_that_only_another_shape_needs_is_checked_once),
         cmocka_unit_test(a_close_rival_wins_if_it_makes_the_whole_run_faster),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

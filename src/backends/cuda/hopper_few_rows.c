@@ -16,6 +16,7 @@ enum {
     STAGES_MIN = 3,
     COLUMNS_MAX = 192,
     OWN_COLUMNS_MAX = 96,
+    TWO_GROUPS_COLUMNS_MIN = 64,
     SPLITS_MAX = 8,
     CONTENDER_MARGIN_NS = 1000,
     BLOCK_RESERVED_BYTES = 1024
@@ -32,7 +33,7 @@ typedef struct few_rows_part {
     part part;
     own_launch own;
     tensor_map_layout activations, weights;
-    tiling tiling;
+    divider tile_count, row_tiles, column_tiles;
 } few_rows_part;
 
 static bool accepts(const preparation *how, const step *s) {
@@ -79,11 +80,23 @@ static bool complete(const step *s, const cuda_limits *limits, tiling *t) {
            t->blocks <= limits->multiprocessors && (t->shares || !crowded);
 }
 
+/* Its cost is infinite if there is none. */
+static tiling cheapest_tiling(const step *s, const cuda_limits *limits, int columns, int splits) {
+    tiling best = {.cost_ns = INFINITY};
+    for (int groups = 1; groups <= (columns >= TWO_GROUPS_COLUMNS_MIN ? 2 : 1); groups++)
+        for (int shares = 0; shares <= 1; shares++) {
+            tiling t = {columns, splits, groups, shares};
+            if (complete(s, limits, &t) && t.cost_ns < best.cost_ns)
+                best = t;
+        }
+    return best;
+}
+
 static int cheaper_first(const void *a, const void *b) {
     const tiling *x = a, *y = b;
     if (x->cost_ns != y->cost_ns)
         return x->cost_ns < y->cost_ns ? -1 : 1;
-    return x->columns != y->columns ? x->columns - y->columns : x->groups - y->groups;
+    return x->columns != y->columns ? x->columns - y->columns : x->splits - y->splits;
 }
 
 static void offer(const tiling *t, candidates *out) {
@@ -99,13 +112,7 @@ static void propose(const preparation *how, const step *s, candidates *out) {
     if (!accepts(how, s))
         return;
     for (size_t i = 0; i < COUNT_OF(found); i++) {
-        int width = widths[i % COUNT_OF(widths)];
-        found[count].cost_ns = INFINITY;
-        for (int way = 0; way < (width >= 64 ? 4 : 2); way++) {
-            tiling t = {width, splits[i / COUNT_OF(widths)], 1 + way / 2, way % 2};
-            if (complete(s, limits, &t) && t.cost_ns < found[count].cost_ns)
-                found[count] = t;
-        }
+        found[count] = cheapest_tiling(s, limits, widths[i % COUNT_OF(widths)], splits[i / COUNT_OF(widths)]);
         count += isfinite(found[count].cost_ns) ? 1 : 0;
     }
     qsort(found, count, sizeof *found, cheaper_first);
@@ -133,12 +140,11 @@ static tensor_map_layout lines_layout(const view *of, int line_axis, int box_lin
 static status enqueue(part *base, const invocation *where) {
     const few_rows_part *self = (few_rows_part *)base;
     const view *a = &self->own.epilogue.step->operands[0], *b = a + 1;
-    const tiling *t = &self->tiling;
     few_rows_arguments arguments = {.weights_address = own_address(b, where->buffers),
                                     .weights_pitch = b->strides[2],
-                                    .tile_count = divider_make(t->blocks / t->splits),
-                                    .row_tiles = divider_make(t->row_tiles),
-                                    .column_tiles = divider_make(t->column_tiles),
+                                    .tile_count = self->tile_count,
+                                    .row_tiles = self->row_tiles,
+                                    .column_tiles = self->column_tiles,
                                     .rows = (int32_t)a->shape.dims[1],
                                     .summed = (int32_t)a->shape.dims[2],
                                     .batch_step = a->strides[0] != 0,
@@ -163,7 +169,9 @@ static status append_product(sequence *to, const tiling *t, const epilogue *e) {
     *made =
         (few_rows_part){.part = {enqueue},
                         .own.epilogue = *e,
-                        .tiling = *t,
+                        .tile_count = divider_make(t->blocks / t->splits),
+                        .row_tiles = divider_make(t->row_tiles),
+                        .column_tiles = divider_make(t->column_tiles),
                         .activations = lines_layout(&s->operands[0], 1, (int)ceil_div(s->result.dims[1], t->row_tiles)),
                         .weights = lines_layout(&s->operands[1], 2, t->columns)};
     made->own.grid = (cuda_grid){.blocks = {(unsigned)launched_blocks(cuda_device_limits(to->with->device), t), 1, 1},
@@ -177,7 +185,9 @@ static status append_product(sequence *to, const tiling *t, const epilogue *e) {
     text_print(&source, "constexpr int CHUNKS = %d, STAGES = %d, FETCHERS = %d;\n", (int)t->chunks, (int)t->stages,
                FETCHER_WARPS);
     hopper_print_multiply(&source, s->operands[0].type, t->columns / t->groups, false);
-    return own_request(to->with, "hopper_few_rows", &source, &made->own);
+    TRY(own_request(to->with, "hopper_few_rows", &source, &made->own));
+    to->launch.code = made->own.base.code;
+    return NULL;
 }
 
 /* The same product with no epilogue, into `result`. NULL when out of memory. */

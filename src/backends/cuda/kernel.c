@@ -74,6 +74,10 @@ status cuda_kernel_request(device *base, const char *entry, const text *source, 
     return failure;
 }
 
+digest cuda_kernel_key(const cuda_kernel *kernel) {
+    return kernel->key;
+}
+
 static status load(cuda_device *d, cuda_kernel *k, const void *code) {
     void *module = NULL, *function = NULL;
     bool entered = cuda_enter(d);

@@ -20,6 +20,8 @@ const cuda_limits *cuda_device_limits(const device *d);
  * sm_90a. `shared_bytes` is the most dynamic shared memory that a launch will ask for. */
 MUST_USE status cuda_kernel_request(device *d, const char *entry, const text *source, int shared_bytes,
                                     cuda_kernel **out);
+/* What the cache keeps its code under. */
+digest cuda_kernel_key(const cuda_kernel *kernel);
 
 typedef struct cuda_grid {
     unsigned blocks[3];

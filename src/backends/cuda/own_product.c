@@ -50,6 +50,8 @@ status own_request(const preparation *how, const char *entry, text *constants, o
     status failure = text_status(constants);
     if (!failure)
         failure = cuda_kernel_request(how->device, entry, constants, (int)made->grid.shared_bytes, &made->kernel);
+    if (!failure)
+        made->base.code = cuda_kernel_key(made->kernel);
     text_release(constants);
     return failure;
 }
