@@ -3,10 +3,12 @@
 #include <stdio.h>
 #include <string.h>
 
+enum { GROWTH_MIN_BYTES = 2048 };
+
 static bool reserve(text *to, size_t extra_bytes) {
     if (to->failed || extra_bytes < to->capacity - to->length)
         return !to->failed;
-    size_t capacity = 2 * to->length + extra_bytes + 256;
+    size_t capacity = 2 * to->length + extra_bytes + GROWTH_MIN_BYTES;
     char *larger = extra_bytes < PTRDIFF_MAX / 2 ? memory_allocate(to->allocator, capacity) : NULL;
     if (!larger) {
         to->failed = true;
@@ -27,13 +29,27 @@ void text_append(text *to, const void *bytes, size_t size_bytes) {
     to->characters[to->length] = '\0';
 }
 
+/* Appends the characters before `stop` or the end, and returns where they end. They are few, so a loop is fastest. */
+static inline const char *append_until(text *to, const char *from, char stop) {
+    while (*from && *from != stop) {
+        if (to->capacity - to->length < 2 && !reserve(to, 1))
+            return from + strlen(from);
+        char *at = to->characters + to->length, *const last = to->characters + to->capacity - 1;
+        for (char c; at < last && (c = *from) && c != stop; from++)
+            *at++ = c;
+        *at = '\0';
+        to->length = (size_t)(at - to->characters);
+    }
+    return from;
+}
+
 static void append_integer(text *to, int value) {
-    char digits[12], *const end = digits + sizeof digits, *at = end;
+    char digits[12] = "", *const end = digits + sizeof digits - 1, *at = end;
     for (unsigned left = value < 0 ? -(unsigned)value : (unsigned)value; left || at == end; left /= 10)
         *--at = (char)('0' + left % 10);
     if (value < 0)
         *--at = '-';
-    text_append(to, at, (size_t)(end - at));
+    append_until(to, at, '\0');
 }
 
 static void print_by_library(text *to, const char *format, va_list arguments) {
@@ -57,18 +73,13 @@ void text_print(text *to, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     for (;; format += 2) {
-        const char *plain = format;
-        while (*format && *format != '%')
-            format++;
-        text_append(to, plain, (size_t)(format - plain));
+        format = append_until(to, format, '%');
         if (!*format || (format[1] != 'd' && format[1] != 's' && format[1] != '%'))
             break;
-        if (format[1] == 'd') {
+        if (format[1] == 'd')
             append_integer(to, va_arg(arguments, int));
-        } else {
-            const char *string = format[1] == 's' ? va_arg(arguments, const char *) : "%";
-            text_append(to, string, strlen(string));
-        }
+        else
+            append_until(to, format[1] == 's' ? va_arg(arguments, const char *) : "%", '\0');
     }
     if (*format)
         print_by_library(to, format, arguments);

@@ -28,10 +28,24 @@ TEST(other_conversions_and_what_follows_them) {
     ASSERT_PRINTS("%s%*d|%lld", "wide", 400, 3, LLONG_MIN);
 }
 
+TEST(pieces_survive_growth_at_any_position) {
+    text printed = {&system_allocator};
+    for (int i = 0; i < 5000; i++)
+        text_print(&printed, "<%s%d>", "ab", 100 + i % 900);
+    assert_int_equal(strlen(text_string(&printed)), 7 * 5000);
+    for (int i = 0; i < 5000; i++) {
+        char expected[16];
+        snprintf(expected, sizeof expected, "<ab%d>", 100 + i % 900);
+        assert_memory_equal(printed.characters + (size_t)7 * i, expected, 7);
+    }
+    text_release(&printed);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(plain_conversions),
         cmocka_unit_test(other_conversions_and_what_follows_them),
+        cmocka_unit_test(pieces_survive_growth_at_any_position),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

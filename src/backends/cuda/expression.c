@@ -68,7 +68,7 @@ static void print_row(text *to, const instruction *apply, dtype operand_type) {
     const char *type = floats ? cuda_value_type(operand_type) : operand_type == INGOT_UINT64 ? "uint64_t" : "int64_t";
     text_print(to, "[](");
     for (int k = 0; k < row->arity; k++)
-        text_print(to, "%s%s %c", k ? ", " : "", type, 'a' + k);
+        text_print(to, "%s%s %s", k ? ", " : "", type, (const char *[]){"a", "b", "c"}[k]);
     text_print(to, ") { typedef %s T;%s return %s(%s); }", type, floats ? "" : " typedef uint64_t U;",
                cuda_value_type(apply->type), floats ? row->on_floats : row->on_integers);
 }

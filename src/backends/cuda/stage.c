@@ -4,8 +4,6 @@
  *   evaluate(a, point, held, fetched, row, out) computes, given the row primitive's value for each lane.
  *
  * In each, what is the same for all lanes comes first, and then one loop over the lanes. */
-#include <stdio.h>
-
 #include "backends/cuda/expression.h"
 #include "backends/cuda/generator.h"
 
@@ -89,6 +87,19 @@ static void choose_homes(stage *s, const bool *fetched, bool *needed) {
         s->homes[id] = needed[id] ? s->homes[id] : NULL;
 }
 
+typedef struct value_name {
+    char text[5];
+} value_name;
+
+/* Such as "v12", without the cost of snprintf. */
+static value_name name_of(int id) {
+    _Static_assert(INSTRUCTION_MAX <= 1000, "an instruction's number has at most three digits");
+    value_name name = {"v"};
+    for (int at = 1 + (id >= 10) + (id >= 100); id != NO_OPERAND && at; at--, id /= 10)
+        name.text[at] = (char)('0' + id % 10);
+    return name;
+}
+
 static void print_load_type(const stage *s, int id) {
     text_print(s->out, "%s<%s, %d> m%d", s->styles[id] == LOAD_VECTOR ? "Vector" : "Loose",
                cuda_stored_type(s->instructions[id].stored), s->styles[id] == LOAD_ONCE ? 1 : s->lanes, id);
@@ -97,9 +108,8 @@ static void print_load_type(const stage *s, int id) {
 static void print_read(const stage *s, int id) {
     const instruction *i = &s->instructions[id];
     bool each = s->styles[id] == LOAD_EACH_LANE;
-    char guard[16] = "true";
-    if (i->operands[0] != NO_OPERAND)
-        snprintf(guard, sizeof guard, "v%d", i->operands[0]);
+    value_name tested = name_of(i->operands[0]);
+    const char *guard = i->operands[0] == NO_OPERAND ? "true" : tested.text;
     text_print(s->out, "m%d.read(%s, ", id, each ? "l" : "0");
     if (i->operands[1] == NO_OPERAND)
         text_print(s->out, "guarded(at_%d(a, %s), %s));\n", id, each ? "p.lane(l)" : "p", guard);
@@ -111,7 +121,6 @@ static void print_read(const stage *s, int id) {
 static void print_value(const stage *s, int id) {
     const instruction *i = &s->instructions[id];
     const char *type = cuda_value_type(i->type), *point = s->uniform[id] ? "p" : "p.lane(l)";
-    char names[3][16];
     text_print(s->out, "const %s v%d = ", type, id);
     switch (i->kind) {
     case INSTRUCTION_LITERAL: text_print(s->out, "from_bits<%s>(a.numbers[%d])", type, s->g->slots[id]); break;
@@ -121,9 +130,10 @@ static void print_value(const stage *s, int id) {
         break;
     case INSTRUCTION_LOAD: text_print(s->out, "m%d[%s]", id, s->uniform[id] ? "0" : "l"); break;
     case INSTRUCTION_APPLY:
-        for (int k = 0; k < 3; k++)
-            snprintf(names[k], sizeof names[k], "v%d", i->operands[k]);
-        cuda_print_apply(s->out, s->g->program, i, (const char *[]){names[0], names[1], names[2]}, s->g->approximate);
+        cuda_print_apply(s->out, s->g->program, i,
+                         (const char *[]){name_of(i->operands[0]).text, name_of(i->operands[1]).text,
+                                          name_of(i->operands[2]).text},
+                         s->g->approximate);
         break;
     default: text_print(s->out, "row[l]");
     }
