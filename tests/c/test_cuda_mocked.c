@@ -125,6 +125,7 @@ static bool runs_own_product(const executable *e) {
 
 /* Here every kernel is wrong, and the preferred one gets past the tuner. */
 TEST(a_kernel_found_wrong_stays_out_of_the_loaded_engine) {
+    unsetenv("INGOT_EXCLUDE_TACTICS");
     setenv("INGOT_PREFER_TACTIC", "cuda.hopper_product height=8 width=16 columns=64 halo=1", 1);
     for (int checks = 0; checks <= 1; checks++) {
         ingot_options *options = OPTIONS("device", "cuda", "precision", "fp16", "level", checks ? "1" : "0",

@@ -10,6 +10,7 @@ import pytest
 import ingot
 import machine_code
 from small_models import model_bytes
+from tactics import prefer
 
 pytestmark = pytest.mark.skipif(not machine_code.find_disassembler(), reason="needs Triton's nvdisasm")
 
@@ -70,7 +71,7 @@ def test_sums_are_read_only_after_the_wait(choice, epilogue, precision, monkeypa
     model.opset_import[0].version = 23
     weights = np.random.default_rng(0).standard_normal(weights_shape, np.float32)
     model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
-    monkeypatch.setenv("INGOT_PREFER_TACTIC", choice)
+    prefer(choice, monkeypatch)
     options = {"device": "cuda", "arch": "sm_90", "precision": precision, "io_type": precision}
     engine = ingot.build(model.SerializeToString(), **options)
     assert any(step["tactic"] == choice.split()[0] for step in engine.describe()["steps"])

@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 
 import ingot
+from tactics import prefer, skip_without_hardware_for
 
 
 @dataclass
@@ -135,11 +136,6 @@ CASES = [
 each_case = pytest.mark.parametrize(("choice", "case"), CASES, ids=[choice for choice, _ in CASES])
 
 
-def skip_without_hardware_for(choice):
-    if "hopper" in choice and torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("needs a Hopper GPU")
-
-
 def build(choice, case, dtype, monkeypatch, **options):
     """An engine whose one product runs as `choice` says, with its weights."""
     torch.manual_seed(0)
@@ -150,7 +146,7 @@ def build(choice, case, dtype, monkeypatch, **options):
     header = '<ir_version: 10, opset_import: ["": 23]>'
     model = onnx.parser.parse_model(f"{header} case ({declared}) => (float[] y) {{ {case.graph} }}")
     model.graph.initializer.extend(onnx.numpy_helper.from_array(value.numpy(), name) for name, value in weights.items())
-    monkeypatch.setenv("INGOT_PREFER_TACTIC", choice)
+    prefer(choice, monkeypatch)
     precision = "fp16" if dtype == torch.float16 else "bf16"
     engine = ingot.build(model.SerializeToString(), device="cuda", precision=precision, level=0, **options)
     (product,) = (step for step in engine.describe()["steps"] if step["kind"] == "product")

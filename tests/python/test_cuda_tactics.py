@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import ingot
+from tactics import prefer, skip_without_hardware_for
 
 # One line for a case: tactic and config | precision | inputs | weights | graph. A tensor is name:shape, or
 # name:shape:type; the values of an integer tensor lie in [-5, 5).
@@ -177,7 +178,7 @@ class Case:
         return ingot.build(self.model, precision=self.precision, level=0, **options)
 
     def build_as_chosen(self, monkeypatch, **options):
-        monkeypatch.setenv("INGOT_PREFER_TACTIC", self.choice)
+        prefer(self.choice, monkeypatch)
         engine = self.build(device="cuda", **options)
         steps = engine.describe()["steps"]
         assert any(f"{step['tactic']} {step['config']}".startswith(self.choice) for step in steps), steps
@@ -213,11 +214,6 @@ ONE_FOR_EACH_KERNEL = [next(line for line in CASES if line.startswith(name)) for
 )
 def test_compiles_for_other_architectures(line, arch, monkeypatch):
     Case(line).build_as_chosen(monkeypatch, arch=arch)
-
-
-def skip_without_hardware_for(line):
-    if "hopper" in line and torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("needs a Hopper GPU")
 
 
 @pytest.mark.gpu
