@@ -121,6 +121,7 @@ static void print_read(const stage *s, int id) {
 static void print_value(const stage *s, int id) {
     const instruction *i = &s->instructions[id];
     const char *type = cuda_value_type(i->type), *point = s->uniform[id] ? "p" : "p.lane(l)";
+    value_name names[3];
     text_print(s->out, "const %s v%d = ", type, id);
     switch (i->kind) {
     case INSTRUCTION_LITERAL: text_print(s->out, "from_bits<%s>(a.numbers[%d])", type, s->g->slots[id]); break;
@@ -130,9 +131,9 @@ static void print_value(const stage *s, int id) {
         break;
     case INSTRUCTION_LOAD: text_print(s->out, "m%d[%s]", id, s->uniform[id] ? "0" : "l"); break;
     case INSTRUCTION_APPLY:
-        cuda_print_apply(s->out, s->g->program, i,
-                         (const char *[]){name_of(i->operands[0]).text, name_of(i->operands[1]).text,
-                                          name_of(i->operands[2]).text},
+        for (int k = 0; k < cuda_operand_count(i); k++)
+            names[k] = name_of(i->operands[k]);
+        cuda_print_apply(s->out, s->g->program, i, (const char *[]){names[0].text, names[1].text, names[2].text},
                          s->g->approximate);
         break;
     default: text_print(s->out, "row[l]");
