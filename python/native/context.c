@@ -54,7 +54,8 @@ static PyObject *view_tensor(context_object *self, size_t tensor, PyObject *arra
                     name, ingot_dtype_name(view->dtype), ingot_dtype_name(expected));
         Py_CLEAR(adapted);
     }
-    view->exchange = array_exchange(&self->reader, array);
+    if (adapted)
+        view->exchange = array_exchange(&self->reader, array);
     return adapted;
 }
 

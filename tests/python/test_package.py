@@ -165,6 +165,7 @@ def test_shapes_that_depend_on_values(device):
     ],
 )
 def test_wrong_inputs_are_named_and_harm_nothing(affine, inputs, message):
+    affine.run(tensors("cpu", x=X, b=B))  # The context remembers the last kind of array.
     with pytest.raises(ingot.Error, match=message) as caught:
         affine.run(inputs)
     assert pickle.loads(pickle.dumps(caught.value)).code == ingot.ErrorCode.INVALID_ARGUMENT
