@@ -8,6 +8,7 @@ import argparse
 import fcntl
 import functools
 import hashlib
+import inspect
 import json
 import shutil
 import warnings
@@ -72,7 +73,7 @@ def export(name, size, parent, dynamo=False):
     if name not in NAMES:
         return Export(Path(name).resolve(), module.PRECISION, module.profile(size), own_folder=False)
     folder = Path(parent) / f"{name}-{size}-{'dynamo' if dynamo else 'traced'}"
-    sources = b"".join(Path(file).read_bytes() for file in (module.__file__, __file__))
+    sources = b"".join(Path(file).read_bytes() for file in (module.__file__, inspect.getfile(Reference), __file__))
     source = f"{hashlib.sha256(sources).hexdigest()} {torch.__version__} {size == 'full' and torch.cuda.is_available()}"
     record = json.dumps({"precision": module.PRECISION, "shapes": module.profile(size), "source": source})
     stamp = folder / "build.json"

@@ -55,6 +55,7 @@ class Reference:
         self.workload = workload(name)
         self.device = "cuda" if size == "full" and torch.cuda.is_available() else "cpu"
         torch.manual_seed(0)
+        allow_tf32(False)  # Some workloads scale their weights by a trial run.
         with torch.device(self.device):
             self.model = self.workload.build(size).requires_grad_(False)
         self.example = {name: x.to(self.device) for name, x in self.workload.inputs(size).items()}
