@@ -76,6 +76,33 @@ def test_a_caller_can_capture_a_run(engine):
         check(outputs, inputs)
 
 
+CONVOLVES = """(float[1, 8, 8, 8] x, float[8, 8, 3, 3] k, float[6, 6] w) => (float[1, 8, 6, 6] y) {
+    c = Conv(x, k)  a = Softmax(c)  b = Softmax<axis=1>(a)  d = LogSoftmax(b)  e = Softmax<axis=1>(d)  y = MatMul(e, w)
+}"""
+
+
+@pytest.mark.parametrize("event", ["dropped", "made on another thread"])
+def test_a_capture_survives_what_happens_to_another_engine(engine, event):
+    def used_engine():
+        other = ingot.build(model_bytes(CONVOLVES), device="cuda", precision="fp32", level=0)
+        for _ in range(2):
+            other.run({name: np.ones(shape, np.float32) for name, _, shape in other.inputs})
+        return other
+
+    inputs, others = fresh_inputs(), [used_engine()]
+    engine.run(inputs)
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with ThreadPoolExecutor(1) as pool, torch.cuda.graph(graph):
+        if event == "dropped":
+            others.clear()
+        else:
+            others.append(pool.submit(used_engine).result())
+        outputs = engine.run(inputs)
+    graph.replay()
+    check(outputs, inputs)
+
+
 def test_an_index_out_of_range_is_an_error_and_the_next_run_is_right():
     gather = ingot.build(model_bytes("(float[4] x, int64[2] i) => (float[2] y) { y = Gather(x, i) }"), device="cuda")
     x = np.arange(4, dtype=np.float32)

@@ -91,7 +91,7 @@ status cublas_version(size_t *out) {
 
 static status cublas_open(cuda_device *d, cublas *api) {
     TRY(vendor_load(&cublas_library, api));
-    bool entered = cuda_enter(d);
+    thread_state entered = cuda_enter(d);
     int result = api->create(&api->handle);
     cuda_leave(d, entered);
     return result ? status_make(INGOT_DEVICE_ERROR, "cuBLASLt did not start (status %d)", result) : NULL;
@@ -221,7 +221,7 @@ void cublas_propose(const preparation *with, const gemm *problem, const char *pr
     ranked_algorithm ranked[RANKED_MAX];
     if (!with->device->runs || !out->timed || out->count >= out->limit)
         return;
-    bool entered = cuda_enter(g.device);
+    thread_state entered = cuda_enter(g.device);
     int found = describe(&g, problem) ? rank_algorithms(with, &g, (int)min_i64(count + 1, RANKED_MAX), ranked) : 0;
     for (int i = 1; i < found; i++)
         propose_algorithm(g.device->cublas, &ranked[i].algorithm, prefix, out);
@@ -266,7 +266,7 @@ static status enqueue_gemm(part *self, const invocation *where) {
     for (int m = 0; m < MATRIX_COUNT; m++)
         at[m] = location_address(g->matrices[m], where);
     void *workspace = g->chosen.workspace_bytes ? location_address(g->workspace, where) : NULL;
-    bool entered = cuda_enter(g->device);
+    thread_state entered = cuda_enter(g->device);
     int result = bias ? api->operation_set(g->operation, MATMUL_BIAS, &bias, sizeof bias) : 0;
     if (!result)
         result = api->matmul(api->handle, g->operation, &g->alpha, at[0], l[0], at[1], l[1], &g->beta, at[2], l[2],
@@ -288,7 +288,7 @@ status cublas_append(sequence *to, const gemm *problem, const char *config, cubl
     if (!with->device->runs)
         return NULL;
     sequence_append_part(to, &g->part);
-    bool entered = cuda_enter(g->device);
+    thread_state entered = cuda_enter(g->device);
     bool possible = describe(g, problem) && choose_algorithm(with, g, config);
     cuda_leave(g->device, entered);
     if (!possible)

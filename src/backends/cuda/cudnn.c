@@ -50,7 +50,7 @@ static status cudnn_open(cuda_device *d, cudnn *api) {
     api->plans.allocator = d->base.allocator;
     TRY(vendor_load(&cudnn_library, api));
     api->version = vendor_version(api->property);
-    bool entered = cuda_enter(d);
+    thread_state entered = cuda_enter(d);
     int result = api->create(&api->handle);
     cuda_leave(d, entered);
     return result ? status_make(INGOT_DEVICE_ERROR, "cuDNN did not start (status %d)", result) : NULL;
@@ -90,12 +90,12 @@ void cudnn_release(cuda_device *d) {
     memory_free(d->base.allocator, api);
 }
 
-static bool lock_library(cuda_device *d) {
+static thread_state lock_library(cuda_device *d) {
     mutex_lock(&d->vendor_lock);
     return cuda_enter(d);
 }
 
-static void unlock_library(cuda_device *d, bool entered) {
+static void unlock_library(cuda_device *d, thread_state entered) {
     cuda_leave(d, entered);
     mutex_unlock(&d->vendor_lock);
 }
@@ -173,7 +173,7 @@ void cudnn_propose(const preparation *with, const cudnn_problem *problem, const 
     cuda_device *d = cuda_device_of(with->device);
     if (!d->base.runs || !out->timed || out->count >= out->limit)
         return;
-    bool entered = lock_library(d);
+    thread_state entered = lock_library(d);
     descriptors set = {d->cudnn, {.allocator = d->base.allocator}};
     void *configs[RANKED_MAX];
     int found = rank_configs(&set, cudnn_graph_create(&set, problem), problem, MODE_QUICK, configs);
@@ -307,7 +307,7 @@ static status enqueue_cudnn(part *self, const invocation *where) {
     cudnn_part *c = (cudnn_part *)self;
     if (!cuda_library_call_due(where->lane, c->moves))
         return NULL;
-    bool entered = lock_library(c->device);
+    thread_state entered = lock_library(c->device);
     int result = execute(c, where);
     unlock_library(c->device, entered);
     return result ? status_make(INGOT_DEVICE_ERROR, "cuDNN failed with status %d", result) : NULL;
@@ -315,7 +315,7 @@ static status enqueue_cudnn(part *self, const invocation *where) {
 
 static void release_cudnn(part *self) {
     cudnn_part *c = (cudnn_part *)self;
-    bool entered = lock_library(c->device);
+    thread_state entered = lock_library(c->device);
     if (!--c->shared->users) {
         table_remove(&c->device->cudnn->plans, c->shared->key);
         plan_free(c->device, c->shared);
@@ -330,7 +330,7 @@ status cudnn_append(sequence *to, const cudnn_problem *problem, const cudnn_oper
     cudnn_part *c = ARENA_NEW(to->with->arena, cudnn_part, 1);
     TRY_ALLOC(c);
     *c = (cudnn_part){{enqueue_cudnn, release_cudnn}, d, .operands = *operands, .is_attention = problem->is_attention};
-    bool entered = lock_library(d);
+    thread_state entered = lock_library(d);
     status failure = share_plan(to->with, problem, config, &c->shared);
     unlock_library(d, entered);
     TRY(failure);

@@ -7,14 +7,22 @@
 #include "backends/cuda/cudnn.h"
 #include "base/file.h"
 
-bool cuda_enter(const cuda_device *d) {
+thread_state cuda_enter(const cuda_device *d) {
+    thread_state before = {.capture_mode = CAPTURE_RELAXED};
     void *current = NULL;
-    return d->context && !d->api.context_current(&current) && current != d->context && !d->api.context_push(d->context);
+    if (!d->context)
+        return before;
+    before.pushed_context =
+        !d->api.context_current(&current) && current != d->context && !d->api.context_push(d->context);
+    d->api.capture_mode_exchange(&before.capture_mode);
+    return before;
 }
 
-void cuda_leave(const cuda_device *d, bool entered) {
+void cuda_leave(const cuda_device *d, thread_state entered) {
     void *ours;
-    if (entered)
+    if (entered.capture_mode != CAPTURE_RELAXED)
+        d->api.capture_mode_exchange(&entered.capture_mode);
+    if (entered.pushed_context)
         d->api.context_pop(&ours);
 }
 
@@ -31,7 +39,7 @@ static status require_gpu(const device *d) {
 static status allocate(device *base, int64_t size_bytes, void **out) {
     cuda_device *d = cuda_device_of(base);
     TRY(require_gpu(base));
-    bool entered = cuda_enter(d);
+    thread_state entered = cuda_enter(d);
     int result = d->api.allocate(out, size_bytes ? (size_t)size_bytes : 1);
     cuda_leave(d, entered);
     TRY_IN(driver_check(&d->api, result, "the GPU refused"), "allocating %.1f MiB", (double)size_bytes / (1 << 20));
@@ -42,7 +50,7 @@ static void release(device *base, void *memory) {
     cuda_device *d = cuda_device_of(base);
     if (!memory)
         return;
-    bool entered = cuda_enter(d);
+    thread_state entered = cuda_enter(d);
     d->api.release(memory);
     cuda_leave(d, entered);
 }
@@ -62,7 +70,7 @@ static status copy(device *base, void *to, const void *from, int64_t size_bytes,
     TRY(require_gpu(base));
     if (!size_bytes)
         return NULL;
-    bool entered = cuda_enter(d);
+    thread_state entered = cuda_enter(d);
     int result = kind == COPY_TO_DEVICE ? upload(d, to, from, (size_t)size_bytes, stream)
                  : kind == COPY_TO_HOST ? d->api.copy_to_host(to, from, (size_t)size_bytes, stream)
                                         : d->api.copy_on_device(to, from, (size_t)size_bytes, stream);
@@ -73,7 +81,7 @@ static status copy(device *base, void *to, const void *from, int64_t size_bytes,
 static status zero(device *base, void *memory, int64_t size_bytes, void *stream) {
     cuda_device *d = cuda_device_of(base);
     TRY(require_gpu(base));
-    bool entered = cuda_enter(d);
+    thread_state entered = cuda_enter(d);
     int result = size_bytes ? d->api.fill(memory, 0, (size_t)size_bytes, stream) : 0;
     cuda_leave(d, entered);
     return driver_check(&d->api, result, "clearing GPU memory");
@@ -81,7 +89,7 @@ static status zero(device *base, void *memory, int64_t size_bytes, void *stream)
 
 static status wait_for(device *base, void *stream) {
     cuda_device *d = cuda_device_of(base);
-    bool entered = cuda_enter(d);
+    thread_state entered = cuda_enter(d);
     int result = base->runs ? d->api.stream_wait(stream) : 0;
     cuda_leave(d, entered);
     return driver_check(&d->api, result, "waiting for the GPU");
@@ -92,7 +100,7 @@ bool cuda_is_capturing(device *base, void *stream) {
     int state = 0;
     if (!base->runs || !stream)
         return false;
-    bool entered = cuda_enter(d);
+    thread_state entered = cuda_enter(d);
     d->api.is_capturing(stream, &state);
     cuda_leave(d, entered);
     return state != 0;
@@ -102,7 +110,7 @@ static void lane_destroy(lane *l) {
     if (!l)
         return;
     cuda_device *d = l->device;
-    bool entered = cuda_enter(d);
+    thread_state entered = cuda_enter(d);
     if (l->has_run)
         d->api.event_wait(l->finished);
     void *events[] = {l->finished, l->timer[0], l->timer[1]};
@@ -134,7 +142,7 @@ static status lane_create(device *base, lane **out) {
     lane *l = memory_zeroed(base->allocator, 1, sizeof *l);
     TRY_ALLOC(l);
     l->device = cuda_device_of(base);
-    bool entered = cuda_enter(l->device);
+    thread_state entered = cuda_enter(l->device);
     status failure = base->runs ? lane_open(l) : NULL;
     cuda_leave(l->device, entered);
     if (failure)
@@ -150,7 +158,7 @@ static void *lane_stream(lane *l) {
 
 static status lane_finish(lane *l) {
     cuda_device *d = l->device;
-    bool entered = cuda_enter(d);
+    thread_state entered = cuda_enter(d);
     int result = l->has_run ? d->api.event_wait(l->finished) : 0;
     cuda_leave(d, entered);
     TRY(driver_check(&d->api, result, "running on the GPU"));
@@ -175,7 +183,7 @@ static void destroy(device *base) {
     cuda_device *d = cuda_device_of(base);
     if (!d)
         return;
-    bool entered = cuda_enter(d);
+    thread_state entered = cuda_enter(d);
     cudnn_release(d);
     cublas_release(d);
     cuda_kernels_release(d);

@@ -60,9 +60,17 @@ static inline cuda_device *cuda_device_of(device *d) {
     return (cuda_device *)d;
 }
 
-/* Makes the device's context current on this thread. Returns what cuda_leave needs to restore the caller's. */
-bool cuda_enter(const cuda_device *d);
-void cuda_leave(const cuda_device *d, bool entered);
+/* What cuda_leave needs to put the calling thread back as it was. */
+typedef struct thread_state {
+    bool pushed_context;
+    int capture_mode;
+} thread_state;
+
+/* Makes the device's context current on this thread. Also relaxes its capture mode: by default, freeing memory or
+ * waiting spoils any CUDA graph that the process is capturing, and a garbage collector may drop an engine at any time.
+ */
+thread_state cuda_enter(const cuda_device *d);
+void cuda_leave(const cuda_device *d, thread_state entered);
 bool cuda_is_capturing(device *d, void *stream);
 
 /* To be asked before each call into a vendor library that launches work: whether to make the call. A recorded call

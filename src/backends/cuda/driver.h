@@ -87,6 +87,7 @@ typedef struct kernel_node {
     X(function_set, cuFuncSetAttribute, (void *, int, int)) \
     X(launch, cuLaunchKernelEx, (const launch_config *, void *, void **, void **)) \
     X(is_capturing, cuStreamIsCapturing, (void *, int *)) \
+    X(capture_mode_exchange, cuThreadExchangeStreamCaptureMode, (int *)) \
     X(capture_begin, cuStreamBeginCapture_v2, (void *, int)) \
     X(capture_end, cuStreamEndCapture, (void *, void **)) \
     X(capture_info, cuStreamGetCaptureInfo_v2, (void *, int *, uint64_t *, void **, void *const **, size_t *)) \

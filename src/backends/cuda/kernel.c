@@ -35,7 +35,7 @@ static const void *cached_code(cuda_device *d, digest key) {
 static status allow_shared_bytes(cuda_device *d, void *function, int shared_bytes) {
     if (!function || !shared_bytes)
         return NULL;
-    bool entered = cuda_enter(d);
+    thread_state entered = cuda_enter(d);
     int result = d->api.function_set(function, FUNCTION_DYNAMIC_SHARED_BYTES, shared_bytes);
     cuda_leave(d, entered);
     return driver_check(&d->api, result, "reserving shared memory");
@@ -80,7 +80,7 @@ digest cuda_kernel_key(const cuda_kernel *kernel) {
 
 static status load(cuda_device *d, cuda_kernel *k, const void *code) {
     void *module = NULL, *function = NULL;
-    bool entered = cuda_enter(d);
+    thread_state entered = cuda_enter(d);
     int result = d->base.runs ? d->api.module_load(&module, code) : 0;
     if (module && !result)
         result = d->api.module_function(&function, module, k->entry);
@@ -228,7 +228,7 @@ status cuda_kernel_launch(const cuda_kernel *kernel, const cuda_grid *grid, cons
         return status_make(INGOT_INTERNAL_ERROR, "kernel %s was launched before it was compiled", kernel->entry);
     void *list[] = {(void *)arguments};
     on->kernel_count++;
-    bool entered = cuda_enter(on->device);
+    thread_state entered = cuda_enter(on->device);
     int result =
         on->mode == LAUNCH_UPDATE ? update_node(kernel, grid, list, on) : launch_now(kernel, grid, list, where);
     cuda_leave(on->device, entered);
@@ -244,7 +244,7 @@ status cuda_tensor_map_encode(const lane *of, const tensor_map_layout *layout, c
     for (size_t i = 0; i < COUNT_OF(steps); i++)
         steps[i] = layout->steps[i] ? layout->steps[i] : 1;
     const cuda_device *d = of->device;
-    bool entered = cuda_enter(d);
+    thread_state entered = cuda_enter(d);
     int result = d->api.tensor_map_encode(aligned, UINT16, (unsigned)layout->rank, address, layout->sizes,
                                           layout->strides_bytes + 1, layout->box, steps, NO_INTERLEAVE, swizzle,
                                           layout->swizzle_bytes == 128 ? PROMOTE_128_BYTES : NO_PROMOTION, FILL_ZERO);

@@ -215,7 +215,7 @@ status cuda_run(const plan *p, launch *const *launches, const invocation *where,
     cuda_device *d = where->lane->device;
     if (!d->base.runs)
         return status_make(INGOT_DEVICE_ERROR, "an engine opened with --arch cannot run");
-    bool entered = cuda_enter(d);
+    thread_state entered = cuda_enter(d);
     status failure = cuda_is_capturing(&d->base, where->stream) ? enqueue_range(launches, 0, p->step_count, where)
                                                                 : run_in_order(p, launches, where, recorded);
     cuda_leave(d, entered);
@@ -226,7 +226,7 @@ void cuda_replay_destroy(replay *r) {
     if (!r)
         return;
     cuda_device *d = r->device;
-    bool entered = cuda_enter(d);
+    thread_state entered = cuda_enter(d);
     for (size_t i = 0; i < r->segments.count; i++) {
         if (r->segments.items[i].executable)
             d->api.executable_destroy(r->segments.items[i].executable);

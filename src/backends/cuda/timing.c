@@ -74,7 +74,7 @@ static status time_trial(trial *t, double budget_us, double *time_us) {
 status cuda_time(launch *l, const invocation *where, double budget_us, double *time_us) {
     cuda_device *d = where->lane->device;
     trial t = {l, where, 1, NULL};
-    bool entered = cuda_enter(d);
+    thread_state entered = cuda_enter(d);
     status failure = time_trial(&t, budget_us, time_us);
     if (t.executable)
         d->api.executable_destroy(t.executable);

@@ -26,9 +26,10 @@ typedef struct mock_stream {
 mock_gpu gpu;
 static char primary_context;
 static _Thread_local void *current_context;
+static _Thread_local int capture_mode;
 
 #define IN_CONTEXT(code)                                                                                               \
-    assert(current_context);                                                                                           \
+    assert(current_context &&capture_mode == CAPTURE_RELAXED);                                                         \
     MAY_FAIL(code)
 
 static int handle_open(void **out, size_t size_bytes) {
@@ -38,7 +39,7 @@ static int handle_open(void **out, size_t size_bytes) {
 }
 
 static int handle_close(void *handle) {
-    assert(handle && current_context);
+    assert(handle && current_context && capture_mode == CAPTURE_RELAXED);
     gpu.open--;
     free(handle);
     return 0;
@@ -121,7 +122,7 @@ int cuCtxPushCurrent_v2(void *context) {
 }
 
 int cuCtxPopCurrent_v2(void **context) {
-    assert(current_context);
+    assert(current_context && !capture_mode);
     *context = current_context;
     current_context = NULL;
     return 0;
@@ -270,6 +271,13 @@ int cuLaunchKernelEx(const launch_config *config, void *function, void **argumen
 
 int cuStreamIsCapturing(void *stream, int *state) {
     *state = capture_of(stream) != NULL;
+    return 0;
+}
+
+int cuThreadExchangeStreamCaptureMode(int *mode) {
+    int earlier = capture_mode;
+    capture_mode = *mode;
+    *mode = earlier;
     return 0;
 }
 
