@@ -27,6 +27,7 @@ enum {
     SETTING_COUNT = 9,
     SETTING_FIRST_SHORT = 7,
     RANKED_MAX = 12,
+    SHARED_HANDLES_MAX = 64,
     WORKSPACE_BYTES_MAX = 16 << 20
 };
 
@@ -45,7 +46,6 @@ typedef struct ranked_algorithm {
 /* clang-format off */
 #define CUBLAS_FUNCTIONS(X) \
     X(create, cublasLtCreate, (void **)) \
-    X(destroy, cublasLtDestroy, (void *)) \
     X(property, cublasLtGetProperty, (int, int *)) \
     X(layout_create, cublasLtMatrixLayoutCreate, (void **, int, uint64_t, uint64_t, int64_t)) \
     X(layout_set, cublasLtMatrixLayoutSetAttribute, (void *, int, const void *, size_t)) \
@@ -89,10 +89,31 @@ status cublas_version(size_t *out) {
     return NULL;
 }
 
+/* Each GPU has one handle for the life of the process. Destroying one waits for the whole GPU, which spoils any CUDA
+ * graph that is being captured. */
+static int share_handle(cuda_device *d, cublas *api) {
+    static mutex lock = PTHREAD_MUTEX_INITIALIZER;
+    static struct shared_handle {
+        int (*create)(void **); /* tells copies of the library apart */
+        int cuda_index;
+        void *handle;
+    } shared[SHARED_HANDLES_MAX];
+    struct shared_handle *at = shared, *const end = shared + COUNT_OF(shared);
+    mutex_lock(&lock);
+    while (at < end && at->handle && (at->create != api->create || at->cuda_index != d->base.cuda_index))
+        at++;
+    api->handle = at < end ? at->handle : NULL;
+    int result = api->handle ? 0 : api->create(&api->handle);
+    if (!result && at < end)
+        *at = (struct shared_handle){api->create, d->base.cuda_index, api->handle};
+    mutex_unlock(&lock);
+    return result;
+}
+
 static status cublas_open(cuda_device *d, cublas *api) {
     TRY(vendor_load(&cublas_library, api));
     thread_state entered = cuda_enter(d);
-    int result = api->create(&api->handle);
+    int result = share_handle(d, api);
     cuda_leave(d, entered);
     return result ? status_make(INGOT_DEVICE_ERROR, "cuBLASLt did not start (status %d)", result) : NULL;
 }
@@ -114,8 +135,6 @@ bool cublas_available(device *base) {
 }
 
 void cublas_release(cuda_device *d) {
-    if (d->cublas && d->cublas->handle)
-        d->cublas->destroy(d->cublas->handle);
     memory_free(d->base.allocator, d->cublas);
 }
 
