@@ -311,6 +311,7 @@ def test_ten_thousand_calls_grow_no_memory(affine, device):
         assert (outputs["y"] == 3).all()
 
     def held():
+        gc.collect()  # Earlier tests may have left tensors in cycles.
         return affine.memory_bytes, torch.cuda.memory_allocated() if device == "cuda" else 0
 
     call(2000)
