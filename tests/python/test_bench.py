@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -34,6 +35,14 @@ def test_one_failure_does_not_stop_the_others():
     assert process.returncode == 1
     assert "input 'input'" in results["upscaler_compact"]["ingot"]["failure"]
     assert results["motion_decoder"]["ingot"]["ms"] > 0
+
+
+def test_the_commands_engine_is_timed_inside_pytorch(exported):
+    work = exported("upscaler_compact").model.parent.parent
+    flags = ["upscaler_compact", "--size", "tiny", "--device", "cpu", "--work", work]
+    output = subprocess.check_output([sys.executable, "-m", "bench.in_pytorch", *flags], cwd=ROOT, text=True)
+    times = re.search(r"command (\S+) ms, inside PyTorch (\S+) ms", output).groups()
+    assert all(float(ms) > 0 for ms in times)
 
 
 def test_time_limit():

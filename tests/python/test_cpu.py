@@ -80,6 +80,13 @@ def test_the_benchmark_times_a_file(tmp_path):
     assert f"| `upscaler` | {figures['ingot']['ms']:.1f} |" in table
 
 
+def test_the_benchmark_can_leave_out_the_larger_size(tmp_path):
+    flags = ["--scaling", "--no-large", "--side", "32", "--turns", "1", "--work", tmp_path]
+    table = subprocess.check_output([sys.executable, "-m", "bench.cpu", MODEL, *flags], cwd=ROOT, text=True)
+    assert "One thread" in table and "per pixel" not in table
+    assert len({line.count("|") for line in table.splitlines()}) == 1
+
+
 def test_the_benchmark_times_scaling(tmp_path):
     flags = ["--scaling", "--side", "32", "--turns", "1", "--work", tmp_path, "--json", tmp_path / "figures.json"]
     command = [sys.executable, "-m", "bench.cpu", MODEL, *flags]

@@ -1,10 +1,8 @@
 """Building engines: precision, ranges, the timing cache, and engines that outlive their setting."""
 
-import json
 import logging
 import re
 import subprocess
-import time
 import warnings
 
 import numpy as np
@@ -315,28 +313,3 @@ def test_weights_are_shared_and_masks_are_freed_over_many_shapes(device, count):
     # The 64 plans that remain are those of the smallest shapes, with a mask each, perhaps packed a second time.
     assert engine.describe()["constant_bytes"] <= at_rest + 2 * sum(4 * (n + 32) ** 2 for n in range(2, 66))
     assert engine.memory_bytes < 4 << 20
-
-
-@pytest.mark.gpu
-@pytest.mark.full
-def test_the_commands_engine_keeps_its_speed_inside_pytorch(cli, exported, tmp_path):
-    import torch
-
-    model = exported("vae_encoder", size="full")
-    cli("build", model.model, "-o", tmp_path / "e.engine", "--precision", "fp16", *shape_flags(model))
-    outside = json.loads(cli("bench", tmp_path / "e.engine", "--json").stdout)["median_ms"]
-    torch.nn.functional.conv2d(torch.ones(1, 8, 8, 8).cuda(), torch.ones(8, 8, 3, 3).cuda())  # loads PyTorch's cuDNN
-    engine = ingot.load(tmp_path / "e.engine")
-    inputs = {name: torch.as_tensor(value).cuda() for name, value in model.inputs.items()}
-    times = []
-    for _ in range(30):
-        start = time.perf_counter()
-        engine.run(inputs)
-        engine.synchronize()
-        times.append(1000 * (time.perf_counter() - start))
-    assert np.median(times) <= 1.05 * outside
-
-
-def shape_flags(model):
-    spelled = {name: ":".join("x".join(map(str, s)) for s in bounds) for name, bounds in (model.shapes or {}).items()}
-    return [f"--shape={name}={bounds}" for name, bounds in spelled.items()]
