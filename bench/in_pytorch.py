@@ -1,4 +1,7 @@
-"""Times an engine that the command built: first by the command, and then inside PyTorch, which has its own cuDNN."""
+"""Times an engine that the command built: first by the command, and then inside PyTorch, which has its own cuDNN.
+
+The exit status is 1 if it is over 5% slower there.
+"""
 
 import argparse
 import json
@@ -16,6 +19,7 @@ from bench.exports import export
 from bench.workloads import NAMES
 
 RUNS = 30
+RATIO_MAX = 1.05
 
 
 def command_ms(model, path, device):
@@ -50,7 +54,8 @@ def main():
         path = Path(folder) / "model.engine"
         outside, inside = (measure(model, path, arguments.device) for measure in (command_ms, pytorch_ms))
     print(f"command {outside:.3f} ms, inside PyTorch {inside:.3f} ms, ratio {inside / outside:.3f}")
+    return 0 if inside <= RATIO_MAX * outside else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

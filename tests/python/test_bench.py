@@ -40,9 +40,11 @@ def test_one_failure_does_not_stop_the_others():
 def test_the_commands_engine_is_timed_inside_pytorch(exported):
     work = exported("upscaler_compact").model.parent.parent
     flags = ["upscaler_compact", "--size", "tiny", "--device", "cpu", "--work", work]
-    output = subprocess.check_output([sys.executable, "-m", "bench.in_pytorch", *flags], cwd=ROOT, text=True)
-    times = re.search(r"command (\S+) ms, inside PyTorch (\S+) ms", output).groups()
+    command = [sys.executable, "-m", "bench.in_pytorch", *flags]
+    process = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=False)
+    *times, ratio = re.search(r"command (\S+) ms, inside PyTorch (\S+) ms, ratio (\S+)", process.stdout).groups()
     assert all(float(ms) > 0 for ms in times)
+    assert ratio == "1.050" or process.returncode == (float(ratio) > 1.05)  # The printed ratio is rounded.
 
 
 def test_time_limit():
