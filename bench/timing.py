@@ -34,9 +34,9 @@ def median_ms(call, on_gpu, runs):
 
 
 def host_us(call, runs):
-    """How long a call keeps the host, with the GPU idle at its start."""
-    times = []
-    for _ in range(runs):
+    """How long a call keeps the host, with the GPU idle at its start: the median of `runs`, or of a second's worth."""
+    times, end = [], time.perf_counter() + 1
+    while len(times) < runs or time.perf_counter() < end:
         torch.cuda.synchronize()
         times.append(1e3 * wall_ms(call, on_gpu=False))
     torch.cuda.synchronize()

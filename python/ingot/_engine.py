@@ -2,6 +2,7 @@
 
 import io
 import json
+import operator
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -35,6 +36,7 @@ class Engine:
         self._native = native
         self._inputs, self._outputs = tensors[:input_count], tensors[input_count:]
         self._input_names = [tensor.name for tensor in self._inputs]
+        self._pick_inputs = operator.itemgetter(*self._input_names or [""])
         self._known = set(self._input_names)
         self._required = {name for index, name in enumerate(self._input_names) if not native.is_optional(index)}
         self._output_names = [tensor.name for tensor in self._outputs]
@@ -78,7 +80,7 @@ class Engine:
         With PyTorch or CuPy tensors on the GPU, the work is enqueued on the current stream and not waited for.
         """
         outputs, convert = self._launch(inputs, _native.Context.enqueue)
-        return {name: convert(outputs[name]) if convert else outputs[name] for name in self._output_names}
+        return {name: convert(output) for name, output in outputs.items()} if convert else outputs
 
     def profile(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Runs, and returns what `ingot bench --profile --json` finds: each step's tactic, shapes, work and time."""
@@ -119,7 +121,12 @@ class Engine:
         names = self._input_names
         if type(inputs) is not dict and not isinstance(inputs, Mapping):
             raise Error(f"run takes a dict from input names to arrays, not {type(inputs).__name__}; give {names}")
-        if list(inputs) == names:
+        if len(inputs) == len(names) > 1 and type(inputs) is dict:
+            try:
+                return self._pick_inputs(inputs)
+            except KeyError:
+                pass
+        elif list(inputs) == names:
             return tuple(inputs.values())
         if not self._required <= inputs.keys() <= self._known:
             faults = [f"there is no input '{name}'" for name in inputs if name not in names]

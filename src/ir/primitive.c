@@ -32,6 +32,7 @@ static const primitive primitives[PRIMITIVE_COUNT] = {
     ROW(MATMUL, "matmul", PRIMITIVE_IS_PRODUCT, matmul_reference, matmul_sample),
     ROW(ATTENTION, "attention", PRIMITIVE_IS_PRODUCT, attention_reference, attention_sample),
     ROW(HOST, "host", PRIMITIVE_IS_OPAQUE, host_reference),
+    ROW(PARCEL, "parcel", PRIMITIVE_IS_OPAQUE, parcel_reference),
 };
 
 const primitive *primitive_get(primitive_id id) {

@@ -1,6 +1,7 @@
 /* References of the primitives that make, map or move elements one at a time. */
 #include <inttypes.h>
 
+#include "base/arith.h"
 #include "ir/reference.h"
 
 tensor tensor_from(const tensor *whole, const int64_t *coords) {
@@ -144,6 +145,15 @@ REFERENCE(concat_reference) {
     for (int i = 0; i < input_count; i++) {
         place(&inputs[i], result, at);
         at[how->concat.axis] += inputs[i].shape.dims[how->concat.axis];
+    }
+    return NULL;
+}
+
+REFERENCE(parcel_reference) {
+    int64_t start = 0;
+    for (int i = 0; i < input_count; i++) {
+        place(&inputs[i], result, &start);
+        start += round_up(inputs[i].shape.dims[0], PARCEL_ALIGNMENT / dtype_size(result->type));
     }
     return NULL;
 }

@@ -68,10 +68,12 @@ static status find_adjacent_parts(planner *p, node *concat) {
 }
 
 static status find_given(planner *p, node *n, view **out) {
-    if (node_is(n, PRIMITIVE_INPUT))
-        return add_dense(p, (buffer){.kind = BUFFER_INPUT, .index = n->attributes->input.index}, n->type, &n->shape,
-                         NULL, out);
-    return planner_constant(p, n, node_is(n, PRIMITIVE_CONSTANT) ? n->type : n->storage, NULL, out);
+    if (!node_is(n, PRIMITIVE_INPUT))
+        return planner_constant(p, n, node_is(n, PRIMITIVE_CONSTANT) ? n->type : n->storage, NULL, out);
+    buffer added = {.kind = BUFFER_INPUT, .index = n->attributes->input.index};
+    TRY(add_dense(p, added, n->type, &n->shape, NULL, out));
+    TRY_ALLOC(LIST_PUSH(&p->scratch, &p->inputs, *out));
+    return NULL;
 }
 
 static status find_within(planner *p, node *n, int depth, view **out) {

@@ -57,6 +57,8 @@ static status emit_all(planner *p) {
         for (const pending_output *output = facts_of(p, n)->outputs; output; output = output->next)
             TRY(planner_write(p, output->value, &output->target));
     }
+    if (p->options->parcels_inputs)
+        TRY(planner_parcel_inputs(p));
     plan *made = p->plan;
     made->step_count = p->steps.count;
     made->buffer_count = p->buffers.count;

@@ -54,7 +54,7 @@ typedef struct step {
     shape result; /* of the product */
     program program;
     view output; /* the region written, in the shape of the value that it holds */
-    node *value; /* what `output` holds; valid while the graph lives */
+    node *value; /* what `output` holds; valid while the graph lives. NULL for parcels, which come first */
     bool allows_tf32;
     int workspace; /* an arena buffer for this step alone, empty until its tactic asks for more */
     /* Names of the ONNX nodes computed here, in graph order. They outlive the plan. */
@@ -84,6 +84,8 @@ typedef struct plan_options {
     bool plain_epilogues;
     /* Independent steps may run at once, so small buffers are not reused: sharing one would tie them together. */
     bool overlaps_steps;
+    /* Small inputs that many steps read are first copied into one buffer, so that only that step sees them move. */
+    bool parcels_inputs;
     /* Gives every node a step of its own. */
     bool unfused;
 } plan_options;

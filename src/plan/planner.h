@@ -56,6 +56,7 @@ typedef struct planner {
     value_facts **facts;       /* by node id */
     table constants;           /* views, by key */
     instruction *instructions; /* room for the program being fused */
+    LIST(const view *) inputs; /* those that have a buffer */
     /* In the plan's arena. */
     LIST(step) steps;
     LIST(buffer) buffers;
@@ -95,6 +96,9 @@ view concat_region(const view *whole, const node *concat, const node *part, int6
 MUST_USE status planner_materialise(planner *p, node *n, view **out);
 /* Computes the value into `target`, whether or not it is in memory elsewhere. */
 MUST_USE status planner_write(planner *p, node *n, const view *target);
+
+/* parcel.c */
+MUST_USE status planner_parcel_inputs(planner *p);
 
 /* operands.c */
 /* How the axes of a product node map to those of its step, which for a matmul are fewer. */

@@ -31,18 +31,22 @@ static void print_plan_if_asked(const executable *e) {
     text_release(&listing);
 }
 
-static status prepare_launches(const compilation *how, executable *e, constant_set *tried) {
+static status prepare_launches(const compilation *how, executable *e, const preparation *ready) {
     runtime *r = how->runtime;
-    preparation ready = runtime_preparation(r, how->lane, e->plan, e->addresses, &e->arena, tried);
-    if (how->tune)
-        TRY(how->tune(how->user, &ready));
-    ready.derive_user = &e->constants;
-    return launches_create(&r->chooser, &ready, e->plan, &e->launches);
+    /* What the candidates derived is held until the winners have asked for theirs again. */
+    constant_set tried = {&r->constants, {r->allocator}};
+    preparation trying = *ready;
+    trying.derive_user = &tried;
+    status failure = how->tune ? how->tune(how->user, &trying) : NULL;
+    failure = failure ? failure : launches_create(&r->chooser, ready, e->plan, &e->launches);
+    constants_release(&tried);
+    return failure;
 }
 
 static status compile_launches(const compilation *how, executable *e) {
     runtime *r = how->runtime;
     preparation ready = runtime_preparation(r, how->lane, e->plan, e->addresses, &e->arena, &e->constants);
+    TRY(prepare_launches(how, e, &ready));
     for (;;) {
         bool forbade = false;
         TRY(r->device->backend->compile(r->device, how->progress));
@@ -71,11 +75,6 @@ static status compile(const compilation *how, graph *g, node *const *given, size
     TRY(recipes_acquire(r, g, p, how->progress, &e->constants, e->addresses));
     if (how->checks_constants)
         TRY(overflow_warn(r, g, p, e->addresses));
-    /* What the candidates derived is held until the winners have asked for theirs again. */
-    constant_set tried = {&r->constants, {r->allocator}};
-    status failure = prepare_launches(how, e, &tried);
-    constants_release(&tried);
-    TRY(failure);
     TRY(compile_launches(how, e));
     TRY(plan_assign_memory(p));
     notice_host_steps(e);

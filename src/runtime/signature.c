@@ -31,6 +31,10 @@ static listing format_open_shape(const shape *of) {
 }
 
 status signature_find(const signature *s, const char *name, size_t count, size_t *out) {
+    /* A caller in a hurry passes the name that the engine gave it. */
+    for (*out = 0; *out < count; ++*out)
+        if (s->ports[*out].name == name)
+            return NULL;
     for (*out = 0; name && *out < count; ++*out)
         if (!strcmp(s->ports[*out].name, name))
             return NULL;

@@ -165,8 +165,8 @@ static status check_contenders(tuning *t, contest *c) {
         if (failure)
             return status_annotate(status_first(failure, wrong), "tactic %s [%s]", entry->choice.tactic->name,
                                    entry->choice.config);
-        TRY(wrong ? eliminate(t, c->step, entry, INGOT_LOG_WARNING, wrong)
-                  : verdict_accept(t->tuner->timings, entry->launch));
+        failure = verdict_record(t->tuner->timings, entry->launch, wrong);
+        TRY(status_first(failure, wrong ? eliminate(t, c->step, entry, INGOT_LOG_WARNING, wrong) : NULL));
     }
     return NULL;
 }

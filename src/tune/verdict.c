@@ -22,9 +22,17 @@ bool verdict_forbids(const device *d, const launch *l) {
     return find_verdict(d->cache, l, &length) && length;
 }
 
-status verdict_accept(cache *timings, const launch *l) {
+/* A launch that could not run says nothing about its code. */
+static bool could_not_run(const ingot_status *wrong) {
+    return wrong && ingot_status_code(wrong) != INGOT_INTERNAL_ERROR;
+}
+
+status verdict_record(cache *timings, const launch *l, const ingot_status *wrong) {
     size_t length;
-    return !has_code(l) || find_verdict(timings, l, &length) ? NULL : cache_put(timings, CACHE_VERDICT, l->code, "", 0);
+    if (!has_code(l) || could_not_run(wrong) || (find_verdict(timings, l, &length) && (length || !wrong)))
+        return NULL;
+    const char *why = wrong ? ingot_status_message(wrong) : "";
+    return cache_put(timings, CACHE_VERDICT, l->code, why, strlen(why));
 }
 
 static status try_launch(cache *timings, const preparation *how, launch *l, trial **on) {
@@ -32,11 +40,9 @@ static status try_launch(cache *timings, const preparation *how, launch *l, tria
         TRY(trial_create(how, on));
     TRY(trial_begin(*on, l->step, l->workspace_bytes));
     status wrong = NULL, failure = trial_check(*on, l, &wrong);
-    /* A launch that could not run says nothing about its code. */
-    if (failure || (wrong && ingot_status_code(wrong) != INGOT_INTERNAL_ERROR))
+    if (failure || could_not_run(wrong))
         return status_first(failure, wrong);
-    const char *why = wrong ? ingot_status_message(wrong) : "";
-    failure = cache_put(timings, CACHE_VERDICT, l->code, why, strlen(why));
+    failure = verdict_record(timings, l, wrong);
     ingot_status_destroy(wrong);
     return failure;
 }
@@ -45,12 +51,13 @@ static status judge_all(cache *timings, const preparation *how, launch *const *l
                         size_t *tried, bool *forbade) {
     for (size_t i = 0, length; i < how->plan->step_count; i++) {
         launch *l = launches[i];
-        if (has_code(l) && !find_verdict(timings, l, &length) && step_bytes(l->step) <= TRIED_STEP_BYTES_MAX) {
+        const char *why = find_verdict(timings, l, &length);
+        if (has_code(l) && !why && step_bytes(l->step) <= TRIED_STEP_BYTES_MAX) {
             TRY(report_progress(to, "checking kernels", i, how->plan->step_count));
             TRY_IN(try_launch(timings, how, l, on), "checking the %s", step_format(l->step).text);
             ++*tried;
+            why = find_verdict(timings, l, &length);
         }
-        const char *why = find_verdict(timings, l, &length);
         if (!length || verdict_forbids(how->device, l))
             continue;
         report(to, INGOT_LOG_WARNING, "%s: tactic %s [%s] is left out: %.*s", step_format(l->step).text,

@@ -7,8 +7,8 @@
 
 /* Whether the device's cache says that the launch's code is wrong. */
 bool verdict_forbids(const device *d, const launch *l);
-/* Notes that the launch has passed a trial, unless its code has a verdict. */
-MUST_USE status verdict_accept(cache *timings, const launch *l);
+/* Notes what a trial of the launch found; `wrong` stays the caller's. Code that was wrong once remains so. */
+MUST_USE status verdict_record(cache *timings, const launch *l, const ingot_status *wrong);
 
 /* Tries each launch of the plan whose code has no verdict in `timings`, and counts it in `*tried`. Wrong code gets a
  * warning and is forbidden; `*forbade` then says that the launches must be made again. */

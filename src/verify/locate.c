@@ -165,8 +165,12 @@ static status judge_steps(search *s) {
     const plan *p = s->stepped.executable->plan;
     node **values = ARENA_NEW(&s->g->arena, node *, p->step_count);
     TRY_ALLOC(values);
+    size_t parcels = 0;
+    while (parcels < p->step_count && !p->steps[parcels].value)
+        parcels++;
+    TRY(run_steps(&s->stepped, 0, parcels));
     int64_t size_bytes = 0;
-    for (size_t first = 0, i = 0; i < p->step_count && !s->found; i++) {
+    for (size_t first = parcels, i = first; i < p->step_count && !s->found; i++) {
         values[i] = p->steps[i].value;
         size_bytes += node_elements(values[i]) * dtype_size(values[i]->type);
         if (size_bytes < WINDOW_BYTES && i + 1 < p->step_count)

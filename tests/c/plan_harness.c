@@ -81,6 +81,7 @@ plan_summary harness_check(void (*build)(harness *), uint64_t seed, bool unfused
                                   .product_alignment_bytes = 16,
                                   .gates = true,
                                   .plain_epilogues = seed % 4 == 0,
+                                  .parcels_inputs = seed % 3 == 0,
                                   .unfused = unfused};
     harness planned = {.random = seed}, folded = {.folds = true, .random = seed};
     assert_ok(graph_create(&system_allocator, &planned.g));

@@ -60,7 +60,9 @@ static status enqueue(launch *base, const invocation *where) {
     int64_t count = shape_elements(&output->shape);
     for (int64_t i = 0; i < count; i++)
         values[i] *= !strcmp(fault, "scaled") ? 1.01f : 1;
-    values[count - 1] += !strcmp(fault, "edge") || (!strcmp(fault, "odd") && base->step->result.dims[3] % 2) ? 0.1f : 0;
+    int64_t width = base->step->result.dims[3];
+    if (!strcmp(fault, "edge") || (!strcmp(fault, "odd") && width % 2) || (!strcmp(fault, "narrow") && width < 10))
+        values[count - 1] += 0.1f;
     return NULL;
 }
 
@@ -210,6 +212,17 @@ TEST(code_that_only_another_shape_needs_is_checked_once) {
     bench_close(&b);
 }
 
+TEST(code_that_fails_at_one_shape_is_not_used_at_another) {
+    for (int fails_first = 0; fails_first < 2; fails_first++) {
+        bench b = {.script.configs = {"9 0 none", "5 0 narrow"}};
+        bench_open(&b, "1G");
+        assert_choice(&b, fails_first ? 8 : 24, true, fails_first ? "9 0 none" : "5 0 narrow");
+        assert_choice(&b, fails_first ? 24 : 8, true, "9 0 none");
+        assert_choice(&b, 22, false, "9 0 none");
+        bench_close(&b);
+    }
+}
+
 TEST(a_close_rival_wins_if_it_makes_the_whole_run_faster) {
     /* On a busy machine a rival may lose a round by chance, which keeps the holder; so it has several tries. */
     bool won = false;
@@ -239,6 +252,7 @@ int main(void) {
         cmocka_unit_test(workspace_must_pay_for_itself_and_fit_the_limit),
         cmocka_unit_test(a_new_shape_takes_the_nearest_tuned_choice_that_prepares),
         cmocka_unit_test(code_that_only_another_shape_needs_is_checked_once),
+        cmocka_unit_test(code_that_fails_at_one_shape_is_not_used_at_another),
         cmocka_unit_test(a_close_rival_wins_if_it_makes_the_whole_run_faster),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

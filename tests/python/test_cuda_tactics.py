@@ -35,6 +35,13 @@ def reduce(operator, shape, *axes):
     return f"cuda.row_streaming | fp32 | x:{shape} | | {integers('a', *axes)} y = {operator}(x, a)"
 
 
+def parcel(precision, kind, *sizes):
+    inputs = " ".join(f"x{i}:{size}:{kind}" for i, size in enumerate(sizes))
+    negated = " ".join(f"n{i} = Neg(x{i})" for i in range(len(sizes)))
+    parts = ", ".join(f"n{i}" for i in range(len(sizes)))
+    return f"cuda.parcel | {precision} | {inputs} | | {negated} y = Concat<axis=0>({parts})"
+
+
 def few_rows(config, precision, rows, depth, columns):
     tensors = f"x:{rows}x{depth} r:{rows}x{columns} | w:{depth}x{columns} b:{columns}"
     return f"cuda.hopper_few_rows {config} | {precision} | {tensors} | m = Gemm(x, w, b) e = Gelu(m) y = Add(e, r)"
@@ -92,6 +99,9 @@ CASES = [
     f"cuda.lines | fp32 | x:90x7 | | {integers('k', 5)} v, y = TopK<axis=0, largest=0>(x, k)",
     "cuda.lines | fp32 | x:5x7 i:99x6:int64 u:99x6 | | y = ScatterElements(x, i, u)",
     'cuda.lines | fp32 | x:7x5 i:7x40:int32 u:7x40 | | y = ScatterElements<axis=1, reduction="add">(x, i, u)',
+    parcel("fp32", "float", 1, 3, 4, 5, 64, 1025, 70001, 2),
+    parcel("fp16", "float", *range(1, 40)),
+    parcel("fp32", "int8", 15, 16, 17, 255, 256, 257, 1, 4099),
     "cuda.product_plain | fp32 | x:2x7x9:int32 r:2x9x5:int32 | | y = MatMul(x, r)",
     "cuda.product_plain | fp16 | x:2x6x9x11 | w:4x3x3x2 | y = Conv<group=2, pads=[1,0,2,1], strides=[2,1]>(x, w)",
     "cuda.product_plain | fp32 | x:2x3x9:double r:5x3x2:double | | y = Conv<dilations=[2]>(x, r)",

@@ -123,6 +123,19 @@ def test_the_first_divergence_is_named(cli, tmp_path, half, staged):
     assert 0 <= culprit["lowest"] < culprit["highest"] <= 1
 
 
+def test_a_divergence_is_found_past_a_parcel_of_inputs(cli, tmp_path, half):
+    weights = {"eye": np.eye(16, dtype=np.float32), "offset": np.float32(2000)}
+    nodes = [node("Identity", ["x"], "sum0")]
+    for i in range(8):
+        nodes += [node("MatMul", [f"sum{i}", "eye"], f"product{i}"), node("Add", [f"product{i}", "x"], f"sum{i + 1}")]
+    nodes += [node("Add", ["sum8", "offset"], "raised"), node("MatMul", ["raised", "eye"], "second")]
+    nodes += [node("Sub", ["second", "offset"], "lowered"), node("MatMul", ["lowered", "eye"], "y")]
+    model = save(tmp_path / "cancelling.onnx", nodes, weights, [16, 16])
+    assert ingot.build(model, device=half[1], level=0).describe()["steps"][0]["primitive"] == "parcel"
+    report = json.loads(cli("verify", model, *half, "--max-error", "2e-2", "--json", status=1).stdout)
+    assert report["samples"][0]["culprit"]["node"] == "lowered"
+
+
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [

@@ -280,7 +280,8 @@ status cuda_device_create(const device_options *options, device **out) {
                          .product_alignment_bytes = 16,
                          .gates = true,
                          .plain_epilogues = true,
-                         .overlaps_steps = true},
+                         .overlaps_steps = true,
+                         .parcels_inputs = true},
     };
     d->reporter = options->reporter;
     d->kernels.allocator = options->allocator;

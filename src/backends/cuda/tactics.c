@@ -20,6 +20,7 @@ const tactic *const cuda_tactics[] = {
     &row_resident_tactic,
     &row_streaming_tactic,
     &lines_tactic,
+    &parcel_tactic,
     &cudnn_conv_tactic,
     &cublas_matmul_tactic,
     &cudnn_attention_tactic,

@@ -130,7 +130,8 @@ status reference_device_create(const device_options *options, device **out) {
         .plan_options = {.lays_out_weights = true,
                          .product_alignment_bytes = 16,
                          .gates = true,
-                         .plain_epilogues = true},
+                         .plain_epilogues = true,
+                         .parcels_inputs = true},
     };
     return NULL;
 }

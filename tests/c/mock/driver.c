@@ -29,7 +29,7 @@ static _Thread_local void *current_context;
 static _Thread_local int capture_mode;
 
 #define IN_CONTEXT(code)                                                                                               \
-    assert(current_context &&capture_mode == CAPTURE_RELAXED);                                                         \
+    assert(capture_mode == CAPTURE_RELAXED && current_context);                                                        \
     MAY_FAIL(code)
 
 static int handle_open(void **out, size_t size_bytes) {
