@@ -36,7 +36,7 @@ class Engine:
         self._native = native
         self._inputs, self._outputs = tensors[:input_count], tensors[input_count:]
         self._input_names = [tensor.name for tensor in self._inputs]
-        self._pick_inputs = operator.itemgetter(*self._input_names or [""])
+        self._pick_inputs: Callable[[Any], tuple[Any, ...]] = operator.itemgetter(*self._input_names or [""])
         self._known = set(self._input_names)
         self._required = {name for index, name in enumerate(self._input_names) if not native.is_optional(index)}
         self._output_names = [tensor.name for tensor in self._outputs]
