@@ -59,6 +59,8 @@ typedef struct preparation {
     void *derive_user;
     /* Where constants may lie on a CPU, for a tactic to evict those that it has packed. May be NULL. */
     const mapped_file *file;
+    /* For tactics to keep what they work out for one step, for others like it, in `arena`. May be NULL. */
+    table *notes;
 } preparation;
 
 struct tactic {

@@ -4,7 +4,7 @@
 status graph_create(const allocator *memory, graph **out) {
     graph *g = memory_zeroed(memory, 1, sizeof *g);
     TRY_ALLOC(g);
-    g->arena.allocator = g->nodes.allocator = g->values.allocator = memory;
+    g->arena.allocator = g->nodes.allocator = g->values.allocator = g->kept_order.arena.allocator = memory;
     *out = g;
     return NULL;
 }
@@ -16,6 +16,7 @@ void graph_destroy(graph *g) {
     ingot_status_destroy(g->failure);
     table_release(&g->nodes);
     table_release(&g->values);
+    arena_release(&g->kept_order.arena);
     arena_release(&g->arena);
     memory_free(memory, g);
 }
@@ -50,30 +51,59 @@ typedef struct visit {
     int next_input;
 } visit;
 
+/* Marks the node, and says whether it was marked already. */
+static bool see(uint64_t *seen, const node *n) {
+    uint64_t *word = &seen[n->id / 64], bit = (uint64_t)1 << n->id % 64, before = *word;
+    *word = before | bit;
+    return before & bit;
+}
+
+/* A node's inputs were mostly made just before it, so in a graph that outgrows the caches they lie just below it. */
+static void prefetch_below(const node *n, size_t from_bytes, size_t to_bytes) {
+    for (size_t below = from_bytes; below < to_bytes; below += 64)
+        __builtin_prefetch((const void *)((uintptr_t)n - below));
+}
+
 status graph_order(const graph *g, node *const *roots, size_t root_count, arena *scratch, node_list *out) {
-    bool *seen = ARENA_NEW(scratch, bool, g->node_count);
+    enum { AHEAD = 8 };
+    uint64_t *seen = ARENA_NEW(scratch, uint64_t, g->node_count / 64 + 1);
     TRY_ALLOC(seen);
     LIST(visit) path = {0};
     LIST(node *) order = {0};
     for (size_t root = 0; root < root_count; root++) {
-        if (seen[roots[root]->id])
-            continue;
-        seen[roots[root]->id] = true;
-        TRY_ALLOC(LIST_PUSH(scratch, &path, (visit){roots[root], 0}));
+        if (!see(seen, roots[root]))
+            TRY_ALLOC(LIST_PUSH(scratch, &path, (visit){roots[root], 0}));
         while (path.count) {
             visit *top = &path.items[path.count - 1];
             if (top->next_input == top->node->input_count) {
                 TRY_ALLOC(LIST_PUSH(scratch, &order, top->node));
-                path.count--;
+                if (--path.count > AHEAD)
+                    prefetch_below(top[-AHEAD].node, 0, 640);
                 continue;
             }
             node *input = top->node->inputs[top->next_input++];
-            if (!seen[input->id])
-                TRY_ALLOC(LIST_PUSH(scratch, &path, (visit){input, 0}));
-            seen[input->id] = true;
+            if (see(seen, input))
+                continue;
+            if (top->next_input == 1)
+                prefetch_below(input, 2048, 2688);
+            TRY_ALLOC(LIST_PUSH(scratch, &path, (visit){input, 0}));
         }
     }
     *out = (node_list){order.items, order.count};
+    return NULL;
+}
+
+status graph_order_kept(graph *g, node *const *roots, size_t root_count, node_list *out) {
+    node_list *known = &g->kept_order.roots;
+    size_t roots_bytes = root_count * sizeof(node *);
+    if (!known->items || known->count != root_count || (root_count && memcmp(known->items, roots, roots_bytes) != 0)) {
+        *known = (node_list){0};
+        arena_release(&g->kept_order.arena);
+        TRY(graph_order(g, roots, root_count, &g->kept_order.arena, &g->kept_order.nodes));
+        TRY_ALLOC(known->items = arena_copy(&g->kept_order.arena, roots, roots_bytes));
+        known->count = root_count;
+    }
+    *out = g->kept_order.nodes;
     return NULL;
 }
 

@@ -29,6 +29,11 @@ struct node {
     digest digest;
 };
 
+typedef struct node_list {
+    node **items;
+    size_t count;
+} node_list;
+
 typedef struct graph {
     arena arena;
     table nodes;  /* by digest */
@@ -36,6 +41,10 @@ typedef struct graph {
     uint32_t node_count;
     const char *origin; /* given to new nodes */
     status failure;
+    struct {
+        arena arena;
+        node_list roots, nodes;
+    } kept_order;
 } graph;
 
 MUST_USE status graph_create(const allocator *memory, graph **out);
@@ -46,16 +55,12 @@ PRINTF_LIKE(3, 4) node *graph_fail(graph *g, ingot_code code, const char *format
 /* Hands over the recorded failure, if any, and clears it. */
 MUST_USE status graph_take_status(graph *g);
 
-typedef struct node_list {
-    node **items;
-    size_t count;
-} node_list;
-
 /* The node at `index`, for a loop that goes up the list (`direction` 1) or down it (-1). A large graph outgrows the
  * caches, so this also asks for a node that the loop will soon reach. */
 static inline node *node_list_walk(const node_list *list, size_t index, int direction) {
     size_t soon = index + (size_t)(16L * direction);
     if (soon < list->count) {
+        __builtin_prefetch((const char *)list->items[soon] - sizeof(node)); /* often its last input */
         __builtin_prefetch((const char *)list->items[soon] - sizeof(node *));
         __builtin_prefetch(&list->items[soon]->origin);
     }
@@ -64,6 +69,8 @@ static inline node *node_list_walk(const node_list *list, size_t index, int dire
 
 /* Every node that the roots need, inputs first, depth first. Uses no recursion. */
 MUST_USE status graph_order(const graph *g, node *const *roots, size_t root_count, arena *scratch, node_list *out);
+/* The same list, kept by the graph until it is asked for other roots. One compilation wants it several times. */
+MUST_USE status graph_order_kept(graph *g, node *const *roots, size_t root_count, node_list *out);
 
 /* Fails unless every node that the roots need is just what its builder makes of its inputs: checked and simplified. */
 MUST_USE status graph_verify(graph *g, node *const *roots, size_t root_count);

@@ -41,7 +41,8 @@ static const attributes *keep_attributes(graph *g, const node_form *form) {
         return &no_attributes;
     if (form->id == PRIMITIVE_ELEMENTWISE)
         return &elementwise_attributes[form->attributes->elementwise.op];
-    return arena_copy(&g->arena, form->attributes, sizeof(attributes));
+    size_t size_bytes = form->id == PRIMITIVE_CONSTANT ? sizeof form->attributes->constant : sizeof(attributes);
+    return arena_copy(&g->arena, form->attributes, size_bytes);
 }
 
 static node *add_node(graph *g, const node_form *form, digest key) {

@@ -117,17 +117,18 @@ static dtype choose_storage(const pass_options *options, const node *n, const pr
 
 static status assign(graph *g, node *const *roots, size_t root_count, const pass_options *options, arena *scratch) {
     node_list order;
-    TRY(graph_order(g, roots, root_count, scratch, &order));
+    TRY(graph_order_kept(g, roots, root_count, &order));
     precision_facts *facts = ARENA_NEW(scratch, precision_facts, g->node_count);
     TRY_ALLOC(facts);
     for (size_t i = 0; i < root_count; i++)
         facts[roots[i]->id].has_other_user = true;
     for (size_t i = order.count; i-- > 0;) {
-        order.items[i]->operand = precision_working_type(options, order.items[i]);
-        tell_inputs(order.items[i], facts);
+        node *n = node_list_walk(&order, i, -1);
+        n->operand = precision_working_type(options, n);
+        tell_inputs(n, facts);
     }
     for (size_t i = 0; i < order.count; i++) {
-        node *n = order.items[i];
+        node *n = node_list_walk(&order, i, 1);
         facts[n->id].derived = is_derived(n, facts);
         n->storage = choose_storage(options, n, &facts[n->id]);
     }

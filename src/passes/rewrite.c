@@ -4,7 +4,7 @@
 static status reserve_facts(rewriting *r) {
     if (r->g->node_count <= r->fact_count)
         return NULL;
-    size_t count = 2 * (size_t)r->g->node_count;
+    size_t count = (size_t)r->g->node_count + r->g->node_count / (r->fact_count ? 1 : 8);
     struct rewrite_facts *facts = ARENA_NEW(&r->scratch, struct rewrite_facts, count);
     TRY_ALLOC(facts);
     if (r->fact_count)
@@ -41,7 +41,7 @@ static status rewrite_node(rewriting *r, const rewrite_pass *pass, node *n, node
 static status list_graph(rewriting *r, node **roots, size_t root_count) {
     arena_release(&r->scratch);
     r->fact_count = 0;
-    TRY(graph_order(r->g, roots, root_count, &r->scratch, &r->order));
+    TRY(graph_order_kept(r->g, roots, root_count, &r->order));
     TRY(reserve_facts(r));
     int widest = 0;
     for (size_t i = 0; i < root_count; i++)

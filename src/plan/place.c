@@ -31,9 +31,9 @@ status planner_constant(planner *p, node *recipe, dtype type, const int *order, 
     if ((*out = table_get(&p->constants, key)))
         return NULL;
     layout.buffer = (int)p->buffers.count;
-    buffer added = {.kind = BUFFER_CONSTANT, .key = key, .recipe = recipe};
-    TRY_ALLOC(added.layout = arena_copy(&p->plan->arena, &layout, sizeof layout));
-    TRY(add_dense(p, added, type, &recipe->shape, order, out));
+    TRY_ALLOC(*out = arena_copy(&p->graph->arena, &layout, sizeof layout));
+    buffer added = {BUFFER_CONSTANT, node_elements(recipe) * dtype_size(type), .key = key, recipe, *out};
+    TRY(planner_add_buffer(p, added, &layout.buffer));
     TRY_ALLOC(table_put(&p->constants, key, *out));
     return NULL;
 }

@@ -9,7 +9,7 @@ typedef struct pending_output {
 } pending_output;
 
 static status gather_facts(planner *p, graph *g, node *const *roots, size_t root_count) {
-    TRY(graph_order(g, roots, root_count, &p->scratch, &p->order));
+    TRY(graph_order_kept(g, roots, root_count, &p->order));
     value_facts *facts = ARENA_NEW(&p->scratch, value_facts, p->order.count);
     TRY_ALLOC(facts && (p->facts = ARENA_NEW(&p->scratch, value_facts *, g->node_count)));
     TRY_ALLOC(p->computed.items = ARENA_NEW(&p->scratch, node *, p->order.count));
@@ -71,7 +71,7 @@ static status emit_all(planner *p) {
 static status create(graph *g, node *const *roots, size_t root_count, const view *layout, const plan_options *options,
                      plan **out) {
     const allocator *memory = g->arena.allocator;
-    planner p = {.options = options, .recipe = layout != NULL, .scratch = {memory}, .constants = {memory}};
+    planner p = {.graph = g, .options = options, .recipe = layout != NULL, .scratch = {memory}, .constants = {memory}};
     TRY_ALLOC(p.plan = memory_zeroed(memory, 1, sizeof *p.plan));
     p.plan->arena.allocator = memory;
     p.plan->overlaps_steps = options->overlaps_steps;

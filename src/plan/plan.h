@@ -27,8 +27,8 @@ typedef struct buffer {
     int64_t offset_bytes; /* ARENA: set by plan_assign_memory */
     /* CONSTANT: holds `recipe` laid out as `layout`, whose offset is 0. Equal keys mean equal bytes, across plans. */
     digest key;
-    node *recipe; /* valid while the graph lives */
-    const view *layout;
+    node *recipe;       /* valid while the graph lives */
+    const view *layout; /* likewise */
 } buffer;
 
 typedef enum step_kind {

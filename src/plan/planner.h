@@ -46,6 +46,7 @@ typedef struct value_facts {
 } value_facts;
 
 typedef struct planner {
+    graph *graph;
     plan *plan;
     const plan_options *options;
     bool recipe; /* constants are computed here, and not left to a recipe */

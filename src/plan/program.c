@@ -9,6 +9,19 @@ int64_t program_points(const program *p) {
     return points;
 }
 
+digest program_digest(const program *p) {
+    int64_t sizes[LOOP_MAX + 1] = {p->store.stored};
+    for (int i = 0; i < p->loop_count; i++)
+        sizes[1 + i] = p->loops[i].size;
+    digest all = digest_add_bytes(digest_bytes(sizes, sizeof sizes), &p->store.at, sizeof p->store.at);
+    for (int i = 0; i < p->instruction_count; i++) {
+        instruction anywhere = p->instructions[i];
+        anywhere.buffer = 0;
+        all = digest_add_bytes(all, &anywhere, sizeof anywhere);
+    }
+    return all;
+}
+
 typedef struct affine_list {
     int count;
     affine *items[INSTRUCTION_MAX + 1];

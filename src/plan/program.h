@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "base/hash.h"
 #include "ir/primitive.h"
 
 #define LOOP_MAX 16
@@ -76,6 +77,8 @@ typedef struct program {
 } program;
 
 int64_t program_points(const program *p);
+/* Of a map's program: equal only for those that differ in nothing but which buffers they use. */
+digest program_digest(const program *p);
 /* Drops the instructions that the last does not need. */
 void program_prune(program *p);
 /* Puts the loops of a program with no product in the store's memory order, and joins those that can be. */

@@ -36,11 +36,10 @@ static instruction load_of(const view *from) {
                          .at.offset = from->offset};
 }
 
-status step_finish_as_map(const step *s, int from, const view *partial, arena *memory, step *out) {
+void step_finish_as_map(const step *s, int from, const view *partial, instruction *room, step *out) {
     *out = (step){.kind = STEP_MAP, .program = s->program, .output = s->output, .workspace = s->workspace};
     program *body = &out->program;
-    TRY_ALLOC(body->instructions =
-                  arena_copy(memory, body->instructions, (size_t)body->instruction_count * sizeof(instruction)));
+    body->instructions = memcpy(room, body->instructions, (size_t)body->instruction_count * sizeof *room);
     for (int n = 0; n < body->instruction_count; n++) {
         instruction *load = &body->instructions[n];
         if (n != from && (load->kind != INSTRUCTION_PRODUCT || !step_is_gated(s)))
@@ -53,27 +52,25 @@ status step_finish_as_map(const step *s, int from, const view *partial, arena *m
     }
     program_prune(body);
     program_simplify_loops(body);
-    return NULL;
 }
 
-status step_copy(const view *from, const view *to, arena *memory, step *out) {
+void step_copy(const view *from, const view *to, instruction *load, step *out) {
     *out = (step){.kind = STEP_MAP, .output = *to};
     program *body = &out->program;
-    instruction load = load_of(from);
+    *load = load_of(from);
     body->store.buffer = to->buffer;
     body->store.stored = to->type;
     body->store.at.offset = to->offset;
     for (int axis = 0; axis < to->shape.rank; axis++) {
         if (to->shape.dims[axis] == 1)
             continue;
-        load.at.strides[body->loop_count] = from->strides[axis];
+        load->at.strides[body->loop_count] = from->strides[axis];
         body->store.at.strides[body->loop_count] = to->strides[axis];
         body->loops[body->loop_count++].size = to->shape.dims[axis];
     }
     body->instruction_count = 1;
-    TRY_ALLOC(body->instructions = arena_copy(memory, &load, sizeof load));
+    body->instructions = load;
     program_simplify_loops(body);
-    return NULL;
 }
 
 double step_flops(const step *s) {

@@ -18,10 +18,11 @@ bool step_is_gated(const step *s);
 /* Expresses an address of a product's epilogue as a view with the product's shape. False if it has no such strides. */
 bool step_result_view(const step *s, int buffer, dtype stored, const affine *at, view *out);
 /* A map that finishes a product's step: it runs the epilogue with instruction `from` (the product itself, or a later
- * value that a library has computed) read from `partial`, a view with the product's shape. */
-MUST_USE status step_finish_as_map(const step *s, int from, const view *partial, arena *memory, step *out);
-/* A map that copies between views of one shape, converting floats. */
-MUST_USE status step_copy(const view *from, const view *to, arena *memory, step *out);
+ * value that a library has computed) read from `partial`, a view with the product's shape. Its instructions
+ * go in `room`, and are no more than the step's. */
+void step_finish_as_map(const step *s, int from, const view *partial, instruction *room, step *out);
+/* A map that copies between views of one shape, converting floats. Its one instruction goes in `load`. */
+void step_copy(const view *from, const view *to, instruction *load, step *out);
 
 /* Equal for steps that differ only in which buffers they use and in their literals. */
 digest step_problem(const step *s);

@@ -252,8 +252,11 @@ static status prepare_steps(const chooser *self, const preparation *how, plan *p
 
 status launches_create(const chooser *self, const preparation *how, plan *p, launch ***out) {
     TRY_ALLOC(*out = ARENA_NEW(how->arena, launch *, p->step_count));
-    table earlier = {how->arena->allocator};
-    status failure = prepare_steps(self, how, p, &earlier, *out);
+    table earlier = {how->arena->allocator}, notes = {how->arena->allocator};
+    preparation noting = *how;
+    noting.notes = &notes;
+    status failure = prepare_steps(self, &noting, p, &earlier, *out);
+    table_release(&notes);
     table_release(&earlier);
     return failure;
 }

@@ -99,6 +99,10 @@ CASES = [
     f"cuda.lines | fp32 | x:90x7 | | {integers('k', 5)} v, y = TopK<axis=0, largest=0>(x, k)",
     "cuda.lines | fp32 | x:5x7 i:99x6:int64 u:99x6 | | y = ScatterElements(x, i, u)",
     'cuda.lines | fp32 | x:7x5 i:7x40:int32 u:7x40 | | y = ScatterElements<axis=1, reduction="add">(x, i, u)',
+    # Steps that differ only in their buffers, and then in a literal too.
+    "cuda.map | fp32 | x:5x36 r:5x36 | | a = Constant<value_int=1>()  j = Constant<value_float=2.0>()"
+    " k = Constant<value_float=3.0>()  b = Tanh(x)  c = Tanh(r)  d = CumSum(b, a)  e = CumSum(c, a)  f = Mul(d, j)"
+    " g = Mul(e, k)  h = CumSum(f, a)  i = CumSum(g, a)  y = Sub(h, i)",
     parcel("fp32", "float", 1, 3, 4, 5, 64, 1025, 70001, 2),
     parcel("fp16", "float", *range(1, 40)),
     parcel("fp32", "int8", 15, 16, 17, 255, 256, 257, 1, 4099),

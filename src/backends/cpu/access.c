@@ -53,7 +53,7 @@ static block enumerate(const tile *t, const operation *o, const placement *p, vo
     const uint64_t extent = (uint64_t)o->source->extent;
     for (int64_t first = 0; first < p->columns; first += STRETCH) {
         int64_t count = min_i64(STRETCH, p->columns - first);
-        column_offsets(t, &o->at, first, count, offsets);
+        column_offsets(t, o->at, first, count, offsets);
         for (int64_t row = 0; row < p->rows; row++) {
             int64_t start = p->start + row * p->row_stride, to = row * p->columns + first;
             if (o->source->kind == INSTRUCTION_INDEX)
@@ -68,12 +68,12 @@ static block enumerate(const tile *t, const operation *o, const placement *p, vo
 }
 
 block tile_index(const tile *t, const operation *o, void *memory) {
-    placement p = place(t, &o->at);
+    placement p = place(t, o->at);
     return enumerate(t, o, &p, memory);
 }
 
 block tile_inside(const tile *t, const operation *o, void *memory) {
-    placement p = place(t, &o->at);
+    placement p = place(t, o->at);
     int64_t down = (p.rows - 1) * p.row_stride, across = (p.columns - 1) * p.column_stride;
     int64_t least = p.start + min_i64(down, 0) + min_i64(across, 0);
     int64_t most = p.start + max_i64(down, 0) + max_i64(across, 0);
@@ -92,10 +92,12 @@ static int64_t steps_to_edge(int64_t start, int64_t stride, int64_t extent) {
 int64_t tile_span(const tile *t, int group, int64_t most) {
     const evaluator *e = t->evaluator;
     for (const operation *o = e->operations; o < e->operations + e->operation_count; o++) {
-        const int64_t stride = o->at.strides[group][0], extent = o->source->extent;
-        if (o->source->kind != INSTRUCTION_INSIDE || stride == 0 || (group == ROWS && o->at.strides[COLUMNS][0] != 0))
+        if (o->source->kind != INSTRUCTION_INSIDE)
             continue;
-        const placement p = place(t, &o->at);
+        const int64_t stride = o->at->strides[group][0], extent = o->source->extent;
+        if (stride == 0 || (group == ROWS && o->at->strides[COLUMNS][0] != 0))
+            continue;
+        const placement p = place(t, o->at);
         most = min_i64(most, steps_to_edge(p.start, stride, extent));
         if (group == COLUMNS)
             most = min_i64(most, steps_to_edge(p.start + (p.rows - 1) * p.row_stride, stride, extent));
@@ -172,7 +174,7 @@ static void load_singly(const tile *t, const operation *o, const placement *p, c
     const bool steers = mask->data || index->data, rows_differ = mask->row_stride || index->row_stride;
     for (int64_t first = 0; first < p->columns; first += STRETCH) {
         int64_t count = min_i64(STRETCH, p->columns - first);
-        column_offsets(t, &o->at, first, count, offsets);
+        column_offsets(t, o->at, first, count, offsets);
         for (int64_t row = 0; row < p->rows; row++) {
             for (int64_t n = 0; steers && (row == 0 || rows_differ) && n < count; n++) {
                 int64_t shift = steer(t, o, mask, index, row, first + n);
@@ -192,7 +194,7 @@ block tile_load(const tile *t, const operation *o, const block *mask, const bloc
             return block_in(memset(memory, 0, sizeof(int64_t)), 1, 1);
         mask = &absent;
     }
-    placement p = place(t, &o->at);
+    placement p = place(t, o->at);
     p.rows = mask->row_stride || index->row_stride ? t->where.rows : p.rows;
     p.columns = mask->column_stride || index->column_stride ? t->where.columns : p.columns;
     const dtype stored = o->source->stored;
@@ -273,6 +275,6 @@ void tile_foresee(const tile *t, errands *list) {
     const evaluator *e = t->evaluator;
     for (const operation *o = e->operations; o < e->operations + e->operation_count; o++)
         if (o->source->kind == INSTRUCTION_LOAD && o->operands[0] == NO_OPERAND && o->operands[1] == NO_OPERAND)
-            foresee(t, &o->at, o->source->buffer, o->source->stored, list);
+            foresee(t, o->at, o->source->buffer, o->source->stored, list);
     foresee(t, &e->store_at, e->store_buffer, e->stored, list);
 }

@@ -3,7 +3,7 @@
 
 typedef struct frame {
     _Alignas(64) char registers[REGISTER_BYTES];
-    block values[INSTRUCTION_MAX + 2 * GIVEN_MAX];
+    block values[OPERATION_MAX];
     tile tile;
     const evaluation *with;
     const region *whole;

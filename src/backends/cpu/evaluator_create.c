@@ -47,9 +47,9 @@ static void compile_instruction(evaluator *e, const program *p, const int *numbe
 }
 
 static status list_operations(arena *memory, const program *p, const int *results, evaluator *e) {
-    bool *needed = ARENA_NEW(memory, bool, p->instruction_count);
-    int *numbers = ARENA_NEW(memory, int, p->instruction_count);
-    TRY_ALLOC(needed && numbers && (e->operations = ARENA_NEW(memory, operation, p->instruction_count)));
+    bool needed[OPERATION_MAX] = {0};
+    int numbers[OPERATION_MAX];
+    TRY_ALLOC(e->operations = ARENA_NEW(memory, operation, p->instruction_count));
     for (int n = p->instruction_count - 1; n >= 0; n--) {
         needed[n] |= n == results[0] || n == results[1];
         for (int k = 0; needed[n] && k < operand_count(&p->instructions[n]); k++)
@@ -60,8 +60,11 @@ static status list_operations(arena *memory, const program *p, const int *result
         if (!needed[n])
             continue;
         numbers[n] = e->operation_count++;
-        e->operations[numbers[n]].source = &p->instructions[n];
-        compile_instruction(e, p, numbers, &e->operations[numbers[n]]);
+        operation *o = &e->operations[numbers[n]];
+        o->source = &p->instructions[n];
+        if (instruction_has_address(o->source))
+            TRY_ALLOC(o->at = ARENA_NEW(memory, address, 1));
+        compile_instruction(e, p, numbers, o);
     }
     for (int k = 0; k < 2; k++)
         e->results[k] = results[k] == NO_OPERAND ? NO_OPERAND : numbers[results[k]];
@@ -72,7 +75,7 @@ static status list_operations(arena *memory, const program *p, const int *result
 static bool access_of(evaluator *e, const program *p, int n, const affine **from, address **to) {
     bool is_store = n == e->operation_count;
     *from = is_store ? &p->store.at : &e->operations[n].source->at;
-    *to = is_store ? &e->store_at : &e->operations[n].at;
+    *to = is_store ? &e->store_at : e->operations[n].at;
     return is_store ? e->stores : instruction_has_address(e->operations[n].source);
 }
 
@@ -122,7 +125,7 @@ static bool wants_tall_tiles(evaluator *e, const program *p) {
             return true;
     for (const operation *o = e->operations; o < e->operations + e->operation_count; o++) {
         const address *index = o->source->kind == INSTRUCTION_LOAD && o->operands[1] != NO_OPERAND
-                                   ? &e->operations[o->operands[1]].at
+                                   ? e->operations[o->operands[1]].at
                                    : NULL;
         if (index && index->strides[ROWS][0] == 0 && index->strides[COLUMNS][0] != 0 && e->sizes[ROWS][0] > 1)
             return true;
@@ -132,7 +135,7 @@ static bool wants_tall_tiles(evaluator *e, const program *p) {
 
 /* A result never shares a register with its operands, which may repeat their elements. */
 static void assign_registers(evaluator *e) {
-    int last_use[INSTRUCTION_MAX + 2 * GIVEN_MAX], free_after[COUNT_OF(last_use)], count = 0;
+    int last_use[OPERATION_MAX], free_after[OPERATION_MAX], count = 0;
     int64_t widest = 4;
     for (int n = 0; n < e->operation_count; n++) {
         last_use[n] = e->operation_count;

@@ -9,6 +9,7 @@
 #define REGISTER_BYTES 32768
 /* What is not vectorised works on this many columns at a time. */
 #define STRETCH 256
+#define OPERATION_MAX (INSTRUCTION_MAX + 2 * GIVEN_MAX)
 
 enum { ROWS, COLUMNS };
 
@@ -24,7 +25,7 @@ typedef struct operation {
     dtype operand_types[3];
     int target;     /* a register */
     apply_fn apply; /* NULL if there is no vector code */
-    address at;
+    address *at;    /* NULL if the instruction has none */
     union {
         float number;
         int64_t integer;

@@ -219,3 +219,15 @@ status generator_launch(generator *g, int64_t blocks, int threads, int cluster) 
                    .pointers = g->pointers,
                    .pointer_count = g->pointer_count});
 }
+
+/* In the order of generator_open: the fault flag, the loads and the store. */
+status generator_launch_again(sequence *to, const kernel_call *earlier, const program *p) {
+    location pointers[GENERATOR_POINTER_MAX], *next = pointers + 1;
+    kernel_call call = *earlier;
+    call.pointers = memcpy(pointers, earlier->pointers, (size_t)earlier->pointer_count * sizeof *pointers);
+    for (const instruction *i = p->instructions; i < p->instructions + p->instruction_count; i++)
+        if (i->kind == INSTRUCTION_LOAD)
+            (next++)->buffer = i->buffer;
+    next->buffer = p->store.buffer;
+    return sequence_append_kernel(to, &call);
+}

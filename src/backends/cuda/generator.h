@@ -54,6 +54,8 @@ void generator_store(generator *g, int lanes);
 MUST_USE status generator_compile(generator *g, const char *entry);
 /* Appends a launch of it, with the numbers as they are now. */
 MUST_USE status generator_launch(generator *g, int64_t blocks, int threads, int cluster);
+/* Appends a launch that was generated, with no generator_pointer, for a program with the same digest as `p`. */
+MUST_USE status generator_launch_again(sequence *to, const kernel_call *earlier, const program *p);
 
 /* The product of the sizes of the loops that an access moves along. */
 int64_t access_points(const program *p, const affine *at);

@@ -14,7 +14,8 @@ typedef struct transfer {
     const invocation *where;
     device *device;
     arena scratch;
-    void **copies; /* one for each of the plan's buffers */
+    void **copies; /* by buffer, but set only for those of the step, so that a large plan costs no more */
+    LIST(int) copied;
     status failure;
 } transfer;
 
@@ -39,9 +40,13 @@ static void download(void *user, int used, bool written) {
     (void)written;
     transfer *t = user;
     int64_t size_bytes = t->plan->buffers[used].size_bytes;
-    if (t->failure || t->copies[used])
+    for (size_t i = 0; i < t->copied.count; i++)
+        if (t->copied.items[i] == used)
+            return;
+    if (t->failure)
         return;
-    t->copies[used] = arena_allocate(&t->scratch, (size_t)size_bytes, 1);
+    t->copies[used] =
+        LIST_PUSH(&t->scratch, &t->copied, used) ? arena_allocate(&t->scratch, (size_t)size_bytes, 1) : NULL;
     t->failure = t->copies[used] ? t->device->backend->copy(t->device, t->copies[used], t->where->buffers[used],
                                                             size_bytes, COPY_TO_HOST, t->where->stream)
                                  : status_out_of_memory();
@@ -50,7 +55,7 @@ static void download(void *user, int used, bool written) {
 static status run_on_host(transfer *t, const step *s) {
     const backend *gpu = t->device->backend;
     int written = s->output.buffer;
-    TRY_ALLOC(t->copies = ARENA_NEW(&t->scratch, void *, t->plan->buffer_count));
+    TRY_ALLOC(t->copies = arena_reserve(&t->scratch, t->plan->buffer_count, sizeof(void *)));
     step_visit_buffers(s, download, t);
     TRY(status_first(t->failure, gpu->wait(t->device, t->where->stream)));
     TRY(step_reference(s, t->copies, t->device->allocator));

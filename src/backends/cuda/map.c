@@ -85,22 +85,34 @@ static status compile_vectors(generator *g, sequence *to, const program *p, int 
     return generator_compile(g, "map");
 }
 
-static status build_vectors(sequence *to, const step *s, const char *config) {
-    if (s->kind != STEP_MAP)
-        return unsuited("not an elementwise step");
-    const program *p = &s->program;
-    int lanes = config_value(config, "scalar") ? 1 : vector_lanes(p);
-    bool bundles = config_value(config, "bundles");
+static status generate_vectors(sequence *to, const program *p, int lanes, bool bundles, bool is_output) {
     generator g;
     int64_t threads;
     /* The last axis of an output often has any size. With its unaligned kernel in the engine, such a size compiles
      * nothing. */
-    if (lanes > 1 && location_moves(to, (location){p->store.buffer, 0}))
+    if (lanes > 1 && is_output)
         TRY(compile_vectors(&g, to, p, 1, bundles, &threads));
     TRY(compile_vectors(&g, to, p, lanes, bundles, &threads));
     int64_t multiprocessors = cuda_device_limits(to->with->device)->multiprocessors;
     int block = threads < 2 * multiprocessors * THREADS ? FEW_THREADS : THREADS;
     return generator_launch(&g, ceil_div(threads, block), block, 0);
+}
+
+/* A model's layers repeat, and printing a kernel is the greater part of preparing it. */
+static status build_vectors(sequence *to, const step *s, const char *config) {
+    if (s->kind != STEP_MAP)
+        return unsuited("not an elementwise step");
+    const program *p = &s->program;
+    int lanes = config_value(config, "scalar") ? 1 : vector_lanes(p);
+    bool bundles = config_value(config, "bundles"), is_output = location_moves(to, (location){p->store.buffer, 0});
+    table *notes = to->with->notes;
+    digest key = digest_add(program_digest(p), lanes << 2 | bundles << 1 | is_output);
+    const kernel_call *earlier = notes ? table_get(notes, key) : NULL;
+    if (earlier)
+        return generator_launch_again(to, earlier, p);
+    TRY(generate_vectors(to, p, lanes, bundles, is_output));
+    TRY_ALLOC(!notes || table_put(notes, key, sequence_last_call(to)));
+    return NULL;
 }
 
 /* Where a load skips along the store's loop, neighbouring threads read closer together if each takes one point. */
@@ -204,7 +216,8 @@ status map_append(sequence *to, const step *map) {
 
 status map_append_copy(sequence *to, const view *from, const view *into) {
     step copy;
-    TRY(step_copy(from, into, to->with->arena, &copy));
+    instruction load;
+    step_copy(from, into, &load, &copy);
     return map_append(to, &copy);
 }
 
@@ -252,6 +265,7 @@ status map_append_pad(sequence *to, const view *from, const int64_t *before, con
 
 status map_append_finish(sequence *to, const step *product, int from, const view *partial) {
     step finish;
-    TRY(step_finish_as_map(product, from, partial, to->with->arena, &finish));
+    instruction instructions[INSTRUCTION_MAX];
+    step_finish_as_map(product, from, partial, instructions, &finish);
     return map_append(to, &finish);
 }

@@ -85,3 +85,7 @@ status sequence_append_kernel(sequence *to, const kernel_call *call) {
     sequence_append_part(to, &made->part);
     return NULL;
 }
+
+kernel_call *sequence_last_call(const sequence *of) {
+    return &((kernel_part *)of->last)->call;
+}

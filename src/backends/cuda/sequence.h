@@ -72,6 +72,8 @@ typedef struct kernel_call {
 
 /* Copies the arguments and the locations. */
 MUST_USE status sequence_append_kernel(sequence *to, const kernel_call *call);
+/* The copy that has just been appended. It lives as long as the preparation's arena. */
+kernel_call *sequence_last_call(const sequence *of);
 
 /* INGOT_UNSUPPORTED: the tactic, or this config of it, does not suit the step. */
 MUST_USE status unsuited(const char *why);

@@ -11,11 +11,15 @@
 
 DRIVER_FUNCTIONS(MOCK_DECLARE)
 
-enum { UNKNOWN_ERROR = 999, PREFIX_BYTES = 256, NODES_MAX = 4096 };
+enum { UNKNOWN_ERROR = 999, PREFIX_BYTES = 256 };
+
+typedef struct mock_node {
+    void *function;
+    struct mock_node *previous;
+} mock_node;
 
 typedef struct recording {
-    size_t count;
-    void *functions[NODES_MAX]; /* a node is the address of one of these */
+    mock_node *last;
     void *latest;
 } recording;
 
@@ -262,9 +266,9 @@ int cuLaunchKernelEx(const launch_config *config, void *function, void **argumen
     gpu.launches_in_ranges += gpu.open_ranges;
     recording *capture = capture_of(config->stream);
     if (capture) {
-        assert(capture->count < NODES_MAX);
-        capture->latest = &capture->functions[capture->count];
-        capture->functions[capture->count++] = function;
+        mock_node *added = malloc(sizeof *added);
+        *added = (mock_node){function, capture->last};
+        capture->latest = capture->last = added;
     }
     return handle_touch(function);
 }
@@ -292,7 +296,7 @@ int cuStreamEndCapture(void *stream, void **graph) {
     ((mock_stream *)stream)->capture = NULL;
     bool fails = tripwire_fails(&gpu.calls, __func__);
     *graph = fails ? NULL : capture;
-    return fails ? handle_close(capture) + UNKNOWN_ERROR : 0;
+    return fails ? cuGraphDestroy(capture) + UNKNOWN_ERROR : 0;
 }
 
 int cuStreamGetCaptureInfo_v2(void *stream, int *state, uint64_t *id, void **graph, void *const **ends, size_t *count) {
@@ -310,6 +314,10 @@ int cuStreamUpdateCaptureDependencies(void *stream, void **ends, size_t count, u
 }
 
 int cuGraphDestroy(void *graph) {
+    for (mock_node *n = ((recording *)graph)->last, *previous; n; n = previous) {
+        previous = n->previous;
+        free(n);
+    }
     return handle_close(graph);
 }
 
@@ -326,7 +334,7 @@ int cuGraphLaunch(void *executable, void *stream) {
 
 int cuGraphExecKernelNodeSetParams_v2(void *executable, void *node, const kernel_node *changed) {
     IN_CONTEXT(UNKNOWN_ERROR);
-    assert(*(void **)node == changed->function);
+    assert(((mock_node *)node)->function == changed->function);
     gpu.nodes_updated++;
     return handle_touch(executable);
 }
