@@ -59,13 +59,14 @@ static bool see(uint64_t *seen, const node *n) {
 }
 
 /* A node's inputs were mostly made just before it, so in a graph that outgrows the caches they lie just below it. */
-static void prefetch_below(const node *n, size_t from_bytes, size_t to_bytes) {
-    for (size_t below = from_bytes; below < to_bytes; below += 64)
+static void prefetch_below(const node *n, size_t skipped_bytes) {
+    enum { LINE_BYTES = 64, LINES = 10 };
+    for (size_t below = skipped_bytes; below < skipped_bytes + (size_t)LINES * LINE_BYTES; below += LINE_BYTES)
         __builtin_prefetch((const void *)((uintptr_t)n - below));
 }
 
 status graph_order(const graph *g, node *const *roots, size_t root_count, arena *scratch, node_list *out) {
-    enum { AHEAD = 8 };
+    enum { AHEAD = 8 }; /* nodes of the path */
     uint64_t *seen = ARENA_NEW(scratch, uint64_t, g->node_count / 64 + 1);
     TRY_ALLOC(seen);
     LIST(visit) path = {0};
@@ -78,14 +79,14 @@ status graph_order(const graph *g, node *const *roots, size_t root_count, arena 
             if (top->next_input == top->node->input_count) {
                 TRY_ALLOC(LIST_PUSH(scratch, &order, top->node));
                 if (--path.count > AHEAD)
-                    prefetch_below(top[-AHEAD].node, 0, 640);
+                    prefetch_below(top[-AHEAD].node, 0);
                 continue;
             }
             node *input = top->node->inputs[top->next_input++];
             if (see(seen, input))
                 continue;
             if (top->next_input == 1)
-                prefetch_below(input, 2048, 2688);
+                prefetch_below(input, AHEAD * sizeof(node));
             TRY_ALLOC(LIST_PUSH(scratch, &path, (visit){input, 0}));
         }
     }

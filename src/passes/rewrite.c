@@ -4,7 +4,8 @@
 static status reserve_facts(rewriting *r) {
     if (r->g->node_count <= r->fact_count)
         return NULL;
-    size_t count = (size_t)r->g->node_count + r->g->node_count / (r->fact_count ? 1 : 8);
+    /* Most passes add no node, so the first list has no room to spare. */
+    size_t count = (r->fact_count ? 2 : 1) * (size_t)r->g->node_count;
     struct rewrite_facts *facts = ARENA_NEW(&r->scratch, struct rewrite_facts, count);
     TRY_ALLOC(facts);
     if (r->fact_count)

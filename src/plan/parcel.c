@@ -17,57 +17,57 @@ typedef struct parcel {
     bool is_read; /* by the step being visited */
 } parcel;
 
-static void choose_inputs(const planner *p, parcel *b) {
-    for (size_t i = 0; i < p->inputs.count && b->count < PARCEL_PARTS_MAX; i++) {
+static void choose_inputs(const planner *p, parcel *self) {
+    for (size_t i = 0; i < p->inputs.count && self->count < PARCEL_PARTS_MAX; i++) {
         const view *input = p->inputs.items[i];
         int64_t size_bytes = p->buffers.items[input->buffer].size_bytes;
-        if (input->type != b->type || !size_bytes || size_bytes > SMALL_INPUT_BYTES ||
-            b->size_bytes + size_bytes > PARCEL_BYTES_MAX)
+        if (input->type != self->type || !size_bytes || size_bytes > SMALL_INPUT_BYTES ||
+            self->size_bytes + size_bytes > PARCEL_BYTES_MAX)
             continue;
-        b->inputs[b->count] = input->buffer;
-        b->starts_bytes[b->count++] = b->size_bytes;
-        b->size_bytes += round_up(size_bytes, PARCEL_ALIGNMENT);
+        self->inputs[self->count] = input->buffer;
+        self->starts_bytes[self->count++] = self->size_bytes;
+        self->size_bytes += round_up(size_bytes, PARCEL_ALIGNMENT);
     }
 }
 
 /* -1 if the buffer is not in the parcel. */
-static int find_part(const parcel *b, int buffer_index) {
-    for (int part = 0; part < b->count; part++)
-        if (b->inputs[part] == buffer_index)
+static int find_part(const parcel *self, int buffer_index) {
+    for (int part = 0; part < self->count; part++)
+        if (self->inputs[part] == buffer_index)
             return part;
     return -1;
 }
 
 static void note_read(void *user, int buffer_index, UNUSED bool written) {
-    parcel *b = user;
-    b->is_read |= find_part(b, buffer_index) >= 0;
+    parcel *self = user;
+    self->is_read |= find_part(self, buffer_index) >= 0;
 }
 
-static bool has_many_readers(const planner *p, parcel *b) {
+static bool has_many_readers(const planner *p, parcel *self) {
     int readers = 0;
-    for (size_t i = 0; b->count && i < p->steps.count && readers < READERS_MIN; i++) {
-        b->is_read = false;
-        step_visit_buffers(&p->steps.items[i], note_read, b);
-        readers += b->is_read;
+    for (size_t i = 0; self->count && i < p->steps.count && readers < READERS_MIN; i++) {
+        self->is_read = false;
+        step_visit_buffers(&p->steps.items[i], note_read, self);
+        readers += self->is_read;
     }
     return readers == READERS_MIN;
 }
 
-static void redirect(const parcel *b, int *buffer_index, int64_t *offset) {
-    int part = find_part(b, *buffer_index);
+static void redirect(const parcel *self, int *buffer_index, int64_t *offset) {
+    int part = find_part(self, *buffer_index);
     if (part < 0)
         return;
-    *buffer_index = b->buffer;
-    *offset += b->starts_bytes[part] / dtype_size(b->type);
+    *buffer_index = self->buffer;
+    *offset += self->starts_bytes[part] / dtype_size(self->type);
 }
 
-static void redirect_reads(const parcel *b, step *s) {
+static void redirect_reads(const parcel *self, step *s) {
     for (int i = 0; i < s->operand_count; i++)
-        redirect(b, &s->operands[i].buffer, &s->operands[i].offset);
+        redirect(self, &s->operands[i].buffer, &s->operands[i].offset);
     for (int i = 0; i < s->program.instruction_count; i++) {
         instruction *load = &s->program.instructions[i];
         if (load->kind == INSTRUCTION_LOAD)
-            redirect(b, &load->buffer, &load->at.offset);
+            redirect(self, &load->buffer, &load->at.offset);
     }
 }
 
@@ -76,13 +76,13 @@ static view flat_view(const planner *p, int buffer_index, dtype type) {
     return view_dense(buffer_index, type, &flat, NULL);
 }
 
-static status prepend_copy(planner *p, const parcel *b) {
-    step copy = {.kind = STEP_OPAQUE, .op = primitive_get(PRIMITIVE_PARCEL), .operand_count = b->count};
-    copy.output = flat_view(p, b->buffer, b->type);
+static status prepend_copy(planner *p, const parcel *self) {
+    step copy = {.kind = STEP_OPAQUE, .op = primitive_get(PRIMITIVE_PARCEL), .operand_count = self->count};
+    copy.output = flat_view(p, self->buffer, self->type);
     copy.result = copy.output.shape;
-    TRY_ALLOC(copy.operands = ARENA_NEW(&p->plan->arena, view, b->count));
-    for (int part = 0; part < b->count; part++)
-        copy.operands[part] = flat_view(p, b->inputs[part], b->type);
+    TRY_ALLOC(copy.operands = ARENA_NEW(&p->plan->arena, view, self->count));
+    for (int part = 0; part < self->count; part++)
+        copy.operands[part] = flat_view(p, self->inputs[part], self->type);
     TRY(planner_add_buffer(p, (buffer){.kind = BUFFER_ARENA}, &copy.workspace));
     TRY_ALLOC(LIST_PUSH(&p->plan->arena, &p->steps, copy));
     memmove(p->steps.items + 1, p->steps.items, (p->steps.count - 1) * sizeof(step));
@@ -91,14 +91,14 @@ static status prepend_copy(planner *p, const parcel *b) {
 }
 
 static status parcel_inputs_of(planner *p, dtype type) {
-    parcel b = {type};
-    choose_inputs(p, &b);
-    if (!has_many_readers(p, &b))
+    parcel made = {type};
+    choose_inputs(p, &made);
+    if (!has_many_readers(p, &made))
         return NULL;
-    TRY(planner_add_buffer(p, (buffer){BUFFER_ARENA, b.size_bytes}, &b.buffer));
+    TRY(planner_add_buffer(p, (buffer){BUFFER_ARENA, made.size_bytes}, &made.buffer));
     for (size_t i = 0; i < p->steps.count; i++)
-        redirect_reads(&b, &p->steps.items[i]);
-    return prepend_copy(p, &b);
+        redirect_reads(&made, &p->steps.items[i]);
+    return prepend_copy(p, &made);
 }
 
 status planner_parcel_inputs(planner *p) {

@@ -6,7 +6,10 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from conftest import BUILD, ROOT
+from small_models import model_bytes
 
 
 def bench(*arguments):
@@ -27,6 +30,21 @@ def test_figures(device, tmp_path):
     assert ours["tactics_timed"] == ours["kernels_compiled"] == 0
     assert f"{ours['ms']:.3f}" in process.stdout and "1x3x34x46" in process.stdout and "p95" in process.stdout
     assert (tmp_path / "upscaler_compact.log").exists()
+
+
+@pytest.mark.gpu
+def test_an_upscalers_file_is_timed_beside_pytorch(tmp_path):
+    weights = ", ".join(str(i % 7 / 8) for i in range(36))
+    graph = f"""(float[1, 3, H, W] input) => (float[1, 3, A, B] output) <float[12, 3, 1, 1] w = {{{weights}}}> {{
+        wide = Conv<strides=[1, 1], pads=[0, 0, 0, 0], dilations=[1, 1], group=1>(input, w)
+        output = DepthToSpace<blocksize=2, mode="CRD">(wide)
+    }}"""
+    (tmp_path / "double.onnx").write_bytes(model_bytes(graph))
+    process = bench(tmp_path / "double.onnx", "--shape", "1x3x17x23", "--no-compile", "--json")
+    assert process.returncode == 0, process.stdout + process.stderr
+    ours, peer = json.loads(process.stdout)["double"].values()
+    assert 0 < ours["errors"]["output"] <= ours["error_bounds"]["output"]
+    assert ours["ms"] > 0 and peer["eager_ms"] > 0 and ours["output_bytes"] == 3 * 34 * 46 * 4
 
 
 def test_one_failure_does_not_stop_the_others():
