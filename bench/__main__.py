@@ -12,11 +12,9 @@ import signal
 import sys
 from pathlib import Path
 
-from bench import report
+from bench import BUILD, report
 from bench.workers import run_all
 from bench.workloads import NAMES
-
-BUILD = Path(os.environ.get("INGOT_BUILD", Path(__file__).resolve().parent.parent / "build")).resolve()
 
 
 def _checked(pattern, hint, convert=str):
@@ -71,7 +69,6 @@ def _parse():
 
 def main():
     settings = _parse()
-    sys.path.insert(0, str(BUILD / "python"))  # the workers inherit it; without a build, an installed Ingot is timed
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     on_gpu = settings.device == "cuda"
     contenders = ["ingot"] + ([] if settings.no_peer else ["torch" if on_gpu else "onnxruntime"])

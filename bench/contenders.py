@@ -75,11 +75,11 @@ def _startup(name, engine, inputs, settings):
         yield {"new_shape_median_ms": statistics.median(costs), "new_shape_p95_ms": tail, "new_shape_max_ms": costs[-1]}
 
 
-def _moving_host_us(engine, inputs):
+def _moving_host_us(engine, inputs, in_a_row):
     """With every input and output at another address than in the call before."""
     copies = itertools.cycle([{name: x.clone() for name, x in inputs.items()} for _ in range(2)])
     outputs = collections.deque(maxlen=1)
-    return timing.host_us(lambda: outputs.append(engine.run(next(copies))), 31)
+    return timing.host_us(lambda: outputs.append(engine.run(next(copies))), 31, in_a_row)
 
 
 def run_ingot(name, settings):
@@ -115,7 +115,8 @@ def run_ingot(name, settings):
     yield {"ms": timing.median_ms(call, on_gpu, settings.runs), "errors_after_timing": errors(call(), expected)}
     yield {"memory_bytes": engine.memory_bytes, "output_bytes": sum(output.nbytes for output in call().values())}
     if on_gpu:
-        yield {"host_us": timing.host_us(call, 31), "moving_host_us": _moving_host_us(engine, inputs)}
+        yield {"host_us": timing.host_us(call, 31), "moving_host_us": _moving_host_us(engine, inputs, 1)}
+        yield {"queued_host_us": _moving_host_us(engine, inputs, 10)}
     if settings.profile:
         yield {"stage": "profiling"}
         yield {"profile": engine.profile(inputs)}

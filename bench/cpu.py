@@ -20,9 +20,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bench import host_memory
+from bench import BUILD, host_memory
 
-BUILD = Path(os.environ.get("INGOT_BUILD", Path(__file__).resolve().parent.parent / "build")).resolve()
 CASES = (
     *("upscaler_compact", "upscaler_span", "upscaler_rrdb", "vae_encoder", "video_tokenizer"),
     *("motion_denoiser", "motion_decoder", "resnet50", "vit_base", "bert_base"),
@@ -188,7 +187,6 @@ def _parse() -> argparse.Namespace:
 
 def main() -> int:
     settings = _parse()
-    sys.path.insert(0, str(BUILD / "python"))  # the workers inherit it; without a build, an installed Ingot is timed
     names = ["ingot"] if settings.no_peer else [name for name in _CONTENDERS if importlib.util.find_spec(name)]
     large_side = round(settings.side * math.sqrt(10))
     columns = [*(f"{name}, ms" for name in names), "Speed-up", "Error", "Peak memory, MiB"]

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import torch
 
-from bench import timing
-from bench.__main__ import BUILD
+import ingot
+from bench import BUILD, timing
 from bench.exports import export
 from bench.workloads import NAMES
 
@@ -32,8 +32,6 @@ def command_ms(model, path, device):
 
 
 def pytorch_ms(model, path, device):
-    import ingot
-
     image = torch.ones(1, 8, 8, 8, device=device)
     torch.nn.functional.conv2d(image, image)  # loads PyTorch's cuDNN
     engine = ingot.load(path, device=device)
@@ -48,7 +46,6 @@ def main():
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cuda")
     parser.add_argument("--work", type=Path, default=BUILD / "exports", metavar="FOLDER", help="where exports are kept")
     arguments = parser.parse_args()
-    sys.path.insert(0, str(BUILD / "python"))
     model = export(arguments.name, arguments.size, arguments.work)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.engine"

@@ -7,13 +7,12 @@ of the first run less that of the second.
 import argparse
 import logging
 import statistics
-import sys
 import time
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from bench.__main__ import BUILD
+import ingot
 
 WIDTH = 32
 LENGTHS = (9, 10, 11, 13, 14)
@@ -112,9 +111,6 @@ def main():
     parser.add_argument("--nodes", nargs="+", type=int, default=[10_000, 100_000])
     parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
-    sys.path.insert(0, str(BUILD / "python"))
-    import ingot
-
     logging.getLogger("ingot").setLevel(logging.ERROR)
     print(f"{'graph':14}" + "".join(f"{count:>12,} nodes" for count in arguments.nodes))
     for kind in arguments.kinds:

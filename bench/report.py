@@ -48,9 +48,9 @@ def print_summary(results, on_gpu):
         row += [_number(ours.get(key), ".1f", _MIB) for key in ("memory_bytes", "output_bytes")]
         if on_gpu:
             row += [_number(peer.get("compiled_memory_bytes"), ".1f", _MIB)]
-            row += [_number(ours.get(key), ".0f") for key in ("host_us", "moving_host_us")]
+            row += [_number(ours.get(key), ".0f") for key in ("host_us", "moving_host_us", "queued_host_us")]
         rows.append(row)
-    _table(header + (["compiled MiB", "host us", "moving"] if on_gpu else []), rows)
+    _table(header + (["compiled MiB", "host us", "moving", "queued"] if on_gpu else []), rows)
     for name, result in results.items():
         for contender, figures in result.items():
             if "failure" in figures:

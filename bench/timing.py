@@ -33,12 +33,12 @@ def median_ms(call, on_gpu, runs):
     return statistics.median(before.elapsed_time(after) for before, after in itertools.pairwise(events))
 
 
-def host_us(call, runs):
-    """How long a call keeps the host, with the GPU idle at its start: the median of `runs`, or of a second's worth."""
+def host_us(call, runs, in_a_row=1):
+    """How long a call keeps the host: the median of `runs`, or of a second's worth. Each row starts on an idle GPU."""
     times, end = [], time.perf_counter() + 1
     while len(times) < runs or time.perf_counter() < end:
         torch.cuda.synchronize()
-        times.append(1e3 * wall_ms(call, on_gpu=False))
+        times += [1e3 * wall_ms(call, on_gpu=False) for _ in range(in_a_row)]
     torch.cuda.synchronize()
     return statistics.median(times)
 

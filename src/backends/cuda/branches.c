@@ -4,6 +4,9 @@
 #include "plan/step.h"
 
 enum { WINDOW = 64 };
+/* Each branch that runs beside others adds to the host's time to launch the graph, which tells in a short run. */
+enum { SHORT_PLAN_BRANCHES_MAX = 6 };
+#define SHORT_PLAN_BYTES 2e9
 /* A step that moves more than this fills the GPU, and gains nothing from company. */
 #define SMALL_STEP_BYTES 8e6
 
@@ -29,13 +32,20 @@ struct branches {
     arena *scratch;
     captured_step steps[WINDOW], *current;
     captured_step start; /* stands for everything before the window */
-    int count;
+    int count, limit;
     bool failed;
 };
 
-status branches_create(cuda_device *d, const plan *p, arena *scratch, branches **out) {
+int branches_limit(const plan *p) {
+    double bytes = 0;
+    for (size_t i = 0; i < p->step_count && bytes < SHORT_PLAN_BYTES; i++)
+        bytes += step_bytes(&p->steps[i]);
+    return bytes < SHORT_PLAN_BYTES ? SHORT_PLAN_BRANCHES_MAX : WINDOW;
+}
+
+status branches_create(cuda_device *d, const plan *p, int limit, arena *scratch, branches **out) {
     TRY_ALLOC(*out = ARENA_NEW(scratch, branches, 1));
-    **out = (branches){.api = &d->api, .plan = p, .scratch = scratch};
+    **out = (branches){.api = &d->api, .plan = p, .scratch = scratch, .limit = limit};
     return NULL;
 }
 
@@ -91,6 +101,16 @@ status branches_join(branches *b, void *stream) {
     return NULL;
 }
 
+/* The oldest step that nothing follows yet, if a step that follows only `wanted` would open a branch too many. */
+static step_set step_to_queue_behind(const branches *b, step_set wanted) {
+    step_set followed = wanted, last_ones = 0;
+    for (int i = b->count - 1; i >= 0; i--) {
+        last_ones |= ~followed & (step_set)1 << i;
+        followed |= b->steps[i].ancestors;
+    }
+    return __builtin_popcountll(last_ones) >= b->limit ? last_ones & -last_ones : 0;
+}
+
 status branches_before_step(branches *b, size_t index, void *stream) {
     if (b->count == WINDOW)
         TRY(branches_join(b, stream));
@@ -103,7 +123,7 @@ status branches_before_step(branches *b, size_t index, void *stream) {
     step_set wanted = 0;
     for (int i = 0; i < b->count; i++)
         wanted |= (step_set)conflict(&b->steps[i], b->current) << i;
-    return wait_for_steps(b, wanted, b->current, stream);
+    return wait_for_steps(b, wanted | step_to_queue_behind(b, wanted), b->current, stream);
 }
 
 status branches_after_step(branches *b, void *stream) {

@@ -34,6 +34,7 @@ typedef struct binding {
 struct replay {
     arena arena;
     cuda_device *device;
+    int branch_limit;
     step_record *steps;
     LIST(segment) segments;
     LIST(binding) bindings; /* in the order of their steps */
@@ -106,7 +107,7 @@ static status capture_step(replay *r, const plan *p, size_t index, launch *l, co
 static status capture_steps(replay *r, const plan *p, const segment *s, launch *const *launches,
                             const invocation *where, arena *scratch) {
     branches *order;
-    TRY(branches_create(r->device, p, scratch, &order));
+    TRY(branches_create(r->device, p, r->branch_limit, scratch, &order));
     for (size_t i = s->first; i < s->end; i++) {
         TRY(branches_before_step(order, i, where->stream));
         TRY(capture_step(r, p, i, launches[i], where));
@@ -158,6 +159,7 @@ static status run_first(const plan *p, launch *const *launches, const invocation
     TRY_ALLOC(r);
     r->arena.allocator = d->base.allocator;
     r->device = d;
+    r->branch_limit = branches_limit(p);
     status failure = enqueue_and_observe(r, p, launches, where);
     failure = failure ? failure : record(r, p, launches, where);
     if (failure)
