@@ -34,7 +34,8 @@ def test_workload_is_fused_and_compiles(exported, name, arch):
     tactics = Counter(step["tactic"] for step in steps)
     assert not {"cuda.host", "cuda.product_plain"} & set(tactics), tactics
     assert arch == "sm_90" or not any("hopper" in tactic for tactic in tactics), tactics
-    assert sum(step["primitive"] not in HEAVY for step in steps) <= LIGHT_STEPS_MAX[name]
+    assert tactics["cuda.parcel"] == (name == "motion_denoiser")
+    assert sum(step["primitive"] not in {*HEAVY, "parcel"} for step in steps) <= LIGHT_STEPS_MAX[name]
 
 
 def test_other_sizes_and_literals_compile_nothing(tmp_path):
