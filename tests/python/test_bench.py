@@ -34,7 +34,7 @@ def test_figures(device, tmp_path):
 
 @pytest.mark.gpu
 def test_an_upscalers_file_is_timed_beside_pytorch(tmp_path):
-    weights = ", ".join(str(i % 7 / 8) for i in range(36))
+    weights = ", ".join(str(i % 7 / 7) for i in range(36))
     graph = f"""(float[1, 3, H, W] input) => (float[1, 3, A, B] output) <float[12, 3, 1, 1] w = {{{weights}}}> {{
         wide = Conv<strides=[1, 1], pads=[0, 0, 0, 0], dilations=[1, 1], group=1>(input, w)
         output = DepthToSpace<blocksize=2, mode="CRD">(wide)
