@@ -17,12 +17,13 @@ _DLPACK_HOST_DEVICES = (1, 3)
 
 
 class Destination(NamedTuple):
-    """How one run makes its outputs."""
+    """How one run makes its outputs. native/run.c reads the members by position."""
 
     allocate: Callable[[str, str, tuple[int, ...]], Any]
     stream: int = 0
     wait: bool = True
-    convert: Callable[[Any], Any] | None = None
+    convert: Callable[[dict[str, Any]], dict[str, Any]] | None = None
+    reusable: bool = False  # whenever `destination_for` would get the same type of array, device and stream
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
@@ -84,17 +85,20 @@ def adapt(name: str, value: Any, dtype: str) -> object:
     return array.view(np.uint16) if dtype == "bfloat16" else array
 
 
-_NUMPY = Destination(lambda _, dtype, shape: np.empty(shape, numpy_dtype(dtype)))
+_NUMPY = Destination(lambda _, dtype, shape: np.empty(shape, numpy_dtype(dtype)), reusable=True)
 
 
 @functools.lru_cache(maxsize=64)
-def _torch_destination(cuda_device: int, stream: int) -> Destination:
+def _torch_destination(cuda_device: int, stream: int, reusable: bool) -> Destination:
     torch = sys.modules["torch"]
     empty, dtypes = torch.empty, vars(torch)
     device = torch.device("cpu" if cuda_device < 0 else f"cuda:{cuda_device}")
     # PyTorch parses the shape in half the time when it is named.
     return Destination(
-        lambda _, dtype, shape: empty(size=shape, dtype=dtypes[dtype], device=device), stream, cuda_device < 0
+        lambda _, dtype, shape: empty(size=shape, dtype=dtypes[dtype], device=device),
+        stream,
+        wait=cuda_device < 0,
+        reusable=reusable,
     )
 
 
@@ -112,9 +116,11 @@ def _cupy_destination(like: Any) -> Destination:
 def destination_for(like: Any, cuda_device: int, stream: int | None) -> Destination:
     """Outputs of the library and on the device of `like`; NumPy arrays when it is of no library that we can ask."""
     if _belongs_to(like, "torch", "Tensor"):
-        if stream is None:
-            stream = 0 if cuda_device < 0 else sys.modules["torch"].cuda.current_stream(cuda_device).cuda_stream
-        return _torch_destination(cuda_device, stream)
+        if stream is None and cuda_device >= 0:
+            return _torch_destination(
+                cuda_device, sys.modules["torch"].cuda.current_stream(cuda_device).cuda_stream, False
+            )
+        return _torch_destination(cuda_device, stream or 0, True)
     if isinstance(like, np.ndarray | np.generic):
         return _NUMPY
     if _belongs_to(like, "cupy", "ndarray"):
@@ -123,6 +129,9 @@ def destination_for(like: Any, cuda_device: int, stream: int | None) -> Destinat
         return _NUMPY
     library = like.__array_namespace__()
     if cuda_device < 0:
-        return _NUMPY._replace(convert=lambda array: library.asarray(array, device=like.device))
+        return Destination(
+            _NUMPY.allocate,
+            convert=lambda outputs: {name: library.asarray(x, device=like.device) for name, x in outputs.items()},
+        )
     # JAX and its like hide their streams, so the run ends before they see its outputs.
     return Destination(lambda _, dtype, shape: library.empty(shape, dtype=getattr(library, dtype), device=like.device))

@@ -2,7 +2,6 @@
 
 import io
 import json
-import operator
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -36,7 +35,6 @@ class Engine:
         self._native = native
         self._inputs, self._outputs = tensors[:input_count], tensors[input_count:]
         self._input_names = [tensor.name for tensor in self._inputs]
-        self._pick_inputs: Callable[[Any], tuple[Any, ...]] = operator.itemgetter(*self._input_names or [""])
         self._known = set(self._input_names)
         self._required = {name for index, name in enumerate(self._input_names) if not native.is_optional(index)}
         self._output_names = [tensor.name for tensor in self._outputs]
@@ -79,12 +77,19 @@ class Engine:
 
         With PyTorch or CuPy tensors on the GPU, the work is enqueued on the current stream and not waited for.
         """
-        outputs, convert = self._launch(inputs, _native.Context.enqueue)
-        return {name: convert(output) for name, output in outputs.items()} if convert else outputs
+        context = self._take_context()
+        try:
+            return context.run(inputs, self._in_order, _arrays.adapt, _arrays.destination_for)
+        finally:
+            self._idle.append(context)
 
     def profile(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Runs, and returns what `ingot bench --profile --json` finds: each step's tactic, shapes, work and time."""
-        return dict(json.loads(self._launch(inputs, _native.Context.profile)[0]))
+        context = self._take_context()
+        try:
+            return dict(json.loads(context.profile(inputs, self._in_order, _arrays.adapt, _arrays.destination_for)))
+        finally:
+            self._idle.append(context)
 
     def synchronize(self) -> None:
         """Waits for the runs enqueued so far, and raises any fault that they met, such as an index out of range."""
@@ -107,27 +112,10 @@ class Engine:
     def __repr__(self) -> str:
         return f"<ingot.Engine on {self.device}: {', '.join(self._input_names)} -> {', '.join(self._output_names)}>"
 
-    def _launch(self, inputs: Mapping[str, Any], how: Callable[..., Any]) -> tuple[Any, Callable[[Any], Any] | None]:
-        arrays = self._in_order(inputs)
-        context = self._take_context()
-        try:
-            _keep_alive, like, device, stream = context.bind(arrays, _arrays.adapt)
-            allocate, stream, wait, convert = _arrays.destination_for(like, device, stream)
-            return how(context, stream, wait, allocate, _arrays.adapt), convert
-        finally:
-            self._idle.append(context)
-
     def _in_order(self, inputs: Mapping[str, Any]) -> tuple[Any, ...]:
         names = self._input_names
-        if type(inputs) is not dict and not isinstance(inputs, Mapping):
+        if not isinstance(inputs, Mapping):
             raise Error(f"run takes a dict from input names to arrays, not {type(inputs).__name__}; give {names}")
-        if len(inputs) == len(names) > 1 and type(inputs) is dict:
-            try:
-                return self._pick_inputs(inputs)
-            except KeyError:
-                pass
-        elif list(inputs) == names:
-            return tuple(inputs.values())
         if not self._required <= inputs.keys() <= self._known:
             faults = [f"there is no input '{name}'" for name in inputs if name not in names]
             faults += [f"input '{name}' is missing" for name in names if name in self._required - inputs.keys()]

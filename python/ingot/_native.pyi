@@ -3,8 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, final
 
+from ingot._arrays import Destination
+
 _Adapt: TypeAlias = Callable[[str, Any, str], object]
 _Allocate: TypeAlias = Callable[[str, str, tuple[int, ...]], object]
+_DestinationFor: TypeAlias = Callable[[Any, int, int | None], Destination]
+_InOrder: TypeAlias = Callable[[Any], tuple[Any, ...]]
 
 version: str
 
@@ -40,15 +44,19 @@ class Engine:
 
 @final
 class Context:
-    def bind(self, arrays: tuple[Any, ...], adapt: _Adapt, /) -> tuple[object, Any, int, int | None]:
-        """Sets every input's shape and address.
+    def run(
+        self, inputs: object, in_order: _InOrder, adapt: _Adapt, destination_for: _DestinationFor, /
+    ) -> dict[str, Any]:
+        """Binds the arrays, and returns fresh outputs in graph order.
 
-        Returns what must stay alive until the run is enqueued, then the input whose kind the outputs take, its CUDA
-        device or -1, and its library's current stream if known.
+        `destination_for` gets the input whose kind the outputs take, its CUDA device or -1, and its library's current
+        stream if known.
         """
+    def profile(
+        self, inputs: object, in_order: _InOrder, adapt: _Adapt, destination_for: _DestinationFor, /
+    ) -> str: ...
     def enqueue(self, stream: int, wait: bool, allocate: _Allocate, adapt: _Adapt | None, /) -> dict[str, Any]:
         """`allocate(name, dtype, shape)` gives an array or an address for each output that has none."""
-    def profile(self, stream: int, wait: bool, allocate: _Allocate, adapt: _Adapt | None, /) -> str: ...
     def synchronize(self) -> None: ...
     def set_shape(self, name: str, shape: Sequence[int], /) -> None: ...
     def set_address(self, name: str, address: int, on_device: bool, /) -> None: ...

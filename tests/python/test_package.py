@@ -101,6 +101,14 @@ def test_torch_tensors_give_torch_tensors(affine, device, disguise):
     assert torch.equal(y, 2 * x + torch.tensor(B, device=device))
 
 
+def test_each_call_decides_the_kind_of_its_own_outputs(affine, device):
+    kinds = [{"x": X, "b": B}, tensors(device, x=X, b=B), tensors("cpu", x=X, b=B)]
+    for inputs in [kinds[i] for i in (0, 0, 1, 1, 2, 1, 0, 2, 2)]:
+        y = affine.run(inputs)["y"]
+        assert (type(y), y.device) == (type(inputs["x"]), inputs["x"].device)
+        assert y.tolist() == (2 * X + B).tolist()
+
+
 def test_one_torch_tensor_among_arrays_decides_the_kind(affine, device):
     assert affine.run({"x": X, **tensors(device, b=B)})["y"].device.type == device
 
