@@ -6,6 +6,7 @@
 typedef struct precision_facts {
     bool sensitive;      /* a later operation magnifies its rounding */
     bool derived;        /* from nothing but integers, constants and reductions */
+    bool wide;           /* a product that outgrows the working type */
     bool has_other_user; /* than those that `wanted` speaks for */
     dtype wanted;        /* the type that its users would read it as */
 } precision_facts;
@@ -44,6 +45,23 @@ static bool accumulates(const node *n) {
     return node_is(n, PRIMITIVE_SCAN) || (node_is(n, PRIMITIVE_REDUCE) && !is_pooling(n));
 }
 
+static bool multiplies_activations(const node *n) {
+    return node_is(n, PRIMITIVE_MATMUL) && !n->inputs[0]->constant && !n->inputs[1]->constant;
+}
+
+/* Whether the value is a sum that grows with the data's size, with no weights or divisor to hold it down. */
+static bool is_total(const node *n) {
+    while (only_moves(n) || node_applies(n, OP_CAST))
+        n = n->inputs[0];
+    return multiplies_activations(n) || (node_is(n, PRIMITIVE_REDUCE) && n->attributes->reduce.kind == REDUCE_SUM);
+}
+
+/* As in linear attention, whose numerator and denominator both pass 65,504 at ordinary sizes. */
+static bool multiplies_total(const pass_options *options, const node *n) {
+    return multiplies_activations(n) && precision_working_type(options, n) == INGOT_FLOAT16 &&
+           (is_total(n->inputs[0]) || is_total(n->inputs[1]));
+}
+
 static bool magnifies(const node *n, int input, bool sensitive) {
     switch (n->op->id) {
     case PRIMITIVE_ELEMENTWISE:
@@ -72,14 +90,14 @@ static void tell_inputs(const node *n, precision_facts *facts) {
             continue;
         precision_facts *input = &facts[n->inputs[i]->id];
         dtype wanted = reads_as(n, i, &facts[n->id]);
-        input->sensitive |= magnifies(n, i, facts[n->id].sensitive);
+        input->sensitive |= magnifies(n, i, facts[n->id].sensitive) || (facts[n->id].wide && is_total(n->inputs[i]));
         input->has_other_user |= !wanted || (input->wanted && input->wanted != wanted);
         input->wanted = wanted;
     }
 }
 
 static bool is_derived(const node *n, const precision_facts *facts) {
-    if (!dtype_is_float(n->type) || n->constant || accumulates(n))
+    if (!dtype_is_float(n->type) || n->constant || accumulates(n) || facts[n->id].wide)
         return true;
     bool derived = n->input_count && !(n->op->traits & PRIMITIVE_IS_PRODUCT);
     for (int i = 0; derived && i < n->input_count; i++)
@@ -124,7 +142,8 @@ static status assign(graph *g, node *const *roots, size_t root_count, const pass
         facts[roots[i]->id].has_other_user = true;
     for (size_t i = order.count; i-- > 0;) {
         node *n = node_list_walk(&order, i, -1);
-        n->operand = precision_working_type(options, n);
+        facts[n->id].wide = multiplies_total(options, n);
+        n->operand = facts[n->id].wide ? INGOT_FLOAT32 : precision_working_type(options, n);
         tell_inputs(n, facts);
     }
     for (size_t i = 0; i < order.count; i++) {
