@@ -5,6 +5,8 @@
 /* A grouped convolution becomes elementwise work up to this many products per output. Each tap of a padded one needs
  * bounds tests too, and a fused kernel has room for only so many addresses. */
 enum { ELEMENTWISE_TERMS_MAX = 9, PADDED_TERMS_MAX = 4 };
+/* The frames that a 3-D convolution reads become channels if those are then no more than this. */
+enum { STACKED_CHANNELS_MAX = 32 };
 
 typedef struct convolution {
     node *x, *weights;
@@ -155,6 +157,17 @@ static node *frame_by_frame(graph *g, const convolution *c) {
     return ir_move_axis(g, ir_reshape(g, y, SHAPE(out[0], out[2], out[1], out[3], out[4])), 1, 2);
 }
 
+/* A clip of few channels is copied to pad them anyway. With the taps in time among them, less is padding. */
+static node *with_frames_stacked(graph *g, convolution c) {
+    int64_t before[RANK_MAX] = {0, 0, c.how.pads_before[0]}, after[RANK_MAX] = {0, 0, c.how.pads_after[0]};
+    node *padded = ir_pad(g, c.x, ir_float(g, c.x->type, 0), before, after);
+    node *windows = ir_window(g, padded, 2, taps(&c, 0), c.how.strides[0], c.how.dilations[0]);
+    const int64_t *in = c.x->shape.dims, channels = in[1] * taps(&c, 0);
+    c.x = ir_reshape(g, ir_move_axis(g, windows, 5, 2), SHAPE(in[0], channels, c.result.dims[2], in[3], in[4]));
+    c.weights = ir_reshape(g, c.weights, SHAPE(c.result.dims[1], channels, 1, taps(&c, 1), taps(&c, 2)));
+    return c.x && c.weights ? frame_by_frame(g, &c) : NULL;
+}
+
 static node *along_time(graph *g, const convolution *c) {
     const int64_t *in = c->x->shape.dims;
     conv_attributes how = pick_axes(&c->how, 0, -1);
@@ -179,6 +192,9 @@ static node *shape_convolution(rewriting *r, node *n) {
         return frame_by_frame(r->g, &c);
     if (spatial_rank(&c) == 3 && is_pointwise(&c, 1) && is_pointwise(&c, 2))
         return along_time(r->g, &c);
+    if (spatial_rank(&c) == 3 && !r->options->leaves_weights && c.how.groups == 1 &&
+        c.x->shape.dims[1] * taps(&c, 0) <= STACKED_CHANNELS_MAX)
+        return with_frames_stacked(r->g, c);
     return ir_conv(r->g, c.x, c.weights, &c.how);
 }
 

@@ -31,20 +31,48 @@ GRAPH_TEST(patches_are_a_matmul) {
 GRAPH_TEST(convolutions_become_two_dimensional) {
     conv_attributes line = {{2}, {2}, {1}, {2}, 1}, frames = {{1, 2, 1}, {1, 1, 1}, {0, 1, 0}, {0, 1, 2}, 1};
     conv_attributes time = {{2, 1, 1}, {1, 1, 1}, {2, 0, 0}, .groups = 1};
-    node *video = INPUT(0, 2, 3, 4, 5, 6);
+    node *video = INPUT(0, 2, 11, 4, 5, 6);
     assert_int_equal(count_after(g, ir_conv(g, INPUT(0, 2, 3, 9), WEIGHTS(1, 4, 3, 3), &line), "strides=1,2 "), 1);
-    assert_int_equal(count_after(g, ir_conv(g, video, WEIGHTS(1, 4, 3, 1, 3, 3), &frames), "strides=2,1 "), 1);
-    assert_int_equal(count_after(g, ir_conv(g, video, WEIGHTS(1, 4, 3, 3, 1, 1), &time), "strides=2,1 "), 1);
-    assert_int_equal(count_after(g, ir_conv(g, video, WEIGHTS(1, 4, 3, 3, 3, 1), &time), "strides=2,1,1 "), 1);
+    assert_int_equal(count_after(g, ir_conv(g, video, WEIGHTS(1, 4, 11, 1, 3, 3), &frames), "strides=2,1 "), 1);
+    assert_int_equal(count_after(g, ir_conv(g, video, WEIGHTS(1, 4, 11, 3, 1, 1), &time), "strides=2,1 "), 1);
+    assert_int_equal(count_after(g, ir_conv(g, video, WEIGHTS(1, 4, 11, 3, 3, 1), &time), "strides=2,1,1 "), 1);
 }
 
 GRAPH_TEST(one_frame_meets_one_tap) {
     for (int before = 1; before < 3; before++) {
         conv_attributes how = {{1, 1, 1}, {1, 1, 1}, {before, 1, 1}, {2 - before, 1, 1}, 1};
-        node *weights = WEIGHTS(1, 4, 3, 3, 3, 3);
-        assert_int_equal(count_after(g, ir_conv(g, INPUT(0, 2, 3, 1, 5, 6), weights, &how), "strides=1,1 "), 1);
-        assert_int_equal(count_after(g, ir_conv(g, INPUT(0, 2, 3, 2, 5, 6), weights, &how), "strides=1,1,1 "), 1);
+        node *weights = WEIGHTS(1, 4, 11, 3, 3, 3);
+        assert_int_equal(count_after(g, ir_conv(g, INPUT(0, 2, 11, 1, 5, 6), weights, &how), "strides=1,1 "), 1);
+        assert_int_equal(count_after(g, ir_conv(g, INPUT(0, 2, 11, 2, 5, 6), weights, &how), "strides=1,1,1 "), 1);
     }
+}
+
+GRAPH_TEST(frames_of_few_channels_are_stacked) {
+    conv_attributes how = {{2, 1, 2}, {2, 1, 1}, {3, 1, 0}, {1, 1, 2}, 1};
+    node *y = ir_conv(g, INPUT(0, 2, 3, 7, 5, 6), WEIGHTS(1, 4, 3, 3, 3, 2), &how);
+    assert_int_equal(count_after(g, y, "strides=1,2 "), 1);
+    assert_int_equal(count_in_graph(g, run_passes(g, y, (pass_options){.leaves_weights = true}), "strides=2,1,2 "), 1);
+}
+
+/* A pixel shuffle by 2 x 3. */
+static node *shuffled(graph *g, node *x) {
+    const int64_t *dims = x->shape.dims;
+    x = ir_reshape(g, x, SHAPE(dims[0], dims[1] / 6, 2, 3, dims[2], dims[3]));
+    return ir_reshape(g, ir_transpose(g, x, (int[]){0, 1, 4, 2, 5, 3}),
+                      SHAPE(dims[0], dims[1] / 6, dims[2] * 2, dims[3] * 3));
+}
+
+GRAPH_TEST(filters_follow_their_pixel_shuffle) {
+    conv_attributes same = {{1, 1}, {1, 1}, {1, 1}, {1, 1}, 1};
+    const char *places_first = "float32 2x2x3x8x4x5";
+    node *x = INPUT(0, 2, 3, 4, 5), *y = ir_conv(g, x, WEIGHTS(1, 48, 3, 3, 3), &same);
+    y = ir_unary(g, OP_RELU, ir_binary(g, OP_ADD, y, WEIGHTS(2, 48, 1, 1)));
+    assert_int_equal(count_after(g, shuffled(g, ir_binary(g, OP_MUL, y, WEIGHTS(3, 5))), places_first), 1);
+    assert_int_equal(count_after(g, shuffled(g, ir_binary(g, OP_MUL, y, INPUT(1, 48, 1, 1))), places_first), 0);
+    assert_int_equal(
+        count_after(g, ir_binary(g, OP_MUL, shuffled(g, y), ir_reduce(g, y, 15, REDUCE_MAX)), places_first), 0);
+    node *image = shuffled(g, ir_conv(g, x, WEIGHTS(1, 18, 3, 3, 3), &same));
+    assert_int_equal(count_after(g, image, "float32 2x3x2x3x4x5"), 1);
 }
 
 GRAPH_TEST(small_groups_are_elementwise) {
@@ -152,6 +180,19 @@ GRAPH_TEST(masks_and_sums_stay_wide) {
     assert_true(x->storage == INGOT_FLOAT16 && y->storage == INGOT_FLOAT16);
 }
 
+GRAPH_TEST(a_product_of_a_total_is_wide_in_fp16) {
+    node *x = ir_unary(g, OP_RELU, INPUT(0, 8, 8));
+    node *total = ir_matmul(g, x, x), *mixed = ir_matmul(g, total, x),
+         *projected = ir_matmul(g, total, WEIGHTS(1, 8, 8));
+    run_passes(g, mixed, half);
+    assert_true(total->operand == INGOT_FLOAT16 && total->storage == INGOT_FLOAT32);
+    assert_true(mixed->operand == INGOT_FLOAT32 && mixed->storage == INGOT_FLOAT32);
+    run_passes(g, mixed, (pass_options){PRECISION_BF16, .stores_half = true});
+    assert_true(total->storage == INGOT_BFLOAT16 && mixed->operand == INGOT_BFLOAT16);
+    run_passes(g, projected, half);
+    assert_true(total->storage == INGOT_FLOAT16 && projected->operand == INGOT_FLOAT16);
+}
+
 static bool keeps_head(UNUSED void *user, const char *origin) {
     return strcmp(origin, "head") == 0;
 }
@@ -180,6 +221,8 @@ int main(void) {
         cmocka_unit_test(patches_are_a_matmul),
         cmocka_unit_test(convolutions_become_two_dimensional),
         cmocka_unit_test(one_frame_meets_one_tap),
+        cmocka_unit_test(frames_of_few_channels_are_stacked),
+        cmocka_unit_test(filters_follow_their_pixel_shuffle),
         cmocka_unit_test(small_groups_are_elementwise),
         cmocka_unit_test(only_zero_padding_joins_a_convolution),
         cmocka_unit_test(a_convolution_of_a_doubled_image_is_four_of_the_small_one),
@@ -188,6 +231,7 @@ int main(void) {
         cmocka_unit_test(projections_of_one_value_merge),
         cmocka_unit_test(an_embedding_stays_wide_until_its_product),
         cmocka_unit_test(masks_and_sums_stay_wide),
+        cmocka_unit_test(a_product_of_a_total_is_wide_in_fp16),
         cmocka_unit_test(options_choose_the_working_type),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

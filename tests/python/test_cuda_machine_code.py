@@ -15,12 +15,18 @@ from tactics import prefer
 pytestmark = pytest.mark.skipif(not machine_code.find_disassembler(), reason="needs Triton's nvdisasm")
 
 CONV = ("[1, 48, 40, 72]", (45, 48, 3, 3), "p = Conv<pads=[1,1,1,1]>(x, w)")
+CLIP_CONV = (
+    "[1, 96, 3, 40, 72]",
+    (45, 96, 3, 3, 3),
+    "c = Conv<pads=[0,1,1,0,1,1]>(x, w)  time = Constant<value_ints=[2]>()  p = Squeeze(c, time)",
+)
 MATMUL = ("[1, 1, 200, 136]", (136, 45), "p = MatMul(x, w)")
 ATTENTION = ("[1, 1, 200, 256]", (1,), "p = Attention(x, x, x)")
 TILED = "cuda.hopper_product"
 KERNELS = {
     f"{TILED} height=8 width=16 columns=64 cooperative=1 halo=1 resident=1": CONV,
     f"{TILED} height=8 width=16 columns=64 halo=1 cluster=2": CONV,
+    f"{TILED} height=16 width=8 columns=64 halo=1": CLIP_CONV,
     f"{TILED} width=128 columns=64": MATMUL,
     f"{TILED} width=64 columns=64 consumers=1 splits=2": MATMUL,
     "cuda.hopper_narrow_conv slice=48 workers=2": CONV,

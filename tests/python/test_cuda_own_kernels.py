@@ -39,16 +39,33 @@ def conv(channels, columns, size=(2, 37, 75), kernel=(3, 3), stride=1, dilation=
     )
 
 
+def conv3d(channels, columns, size, kernel=(3, 3, 3), strides=(1, 1, 1), dilation=1, pads=(2, 1, 1, 0, 1, 1)):
+    """The dilation is in time. The epilogue reads a value for each frame of each clip."""
+    attributes = f"strides={list(strides)}, dilations=[{dilation},1,1], pads={list(pads)}"
+    frames = (size[1] + pads[0] + pads[3] - dilation * (kernel[0] - 1) - 1) // strides[0] + 1
+
+    def formula(x, r, w, b):
+        padded = F.pad(x, [pads[i] for i in (2, 5, 1, 4, 0, 3)])
+        return (F.conv3d(padded, w, b, strides, 0, (dilation, 1, 1)) + r).permute(0, 2, 3, 4, 1)
+
+    return Case(
+        f"c = Conv<{attributes}>(x, w, b)  a = Add(c, r)  y = Transpose<perm=[0,2,3,4,1]>(a)",
+        {"x": (size[0], channels, *size[1:]), "r": (size[0], columns, frames, 1, 1)},
+        {"w": (columns, channels, *kernel), "b": (columns,)},
+        formula,
+    )
+
+
 def channels_last(case):
     graph = case.graph.replace("y = ", "z = ") + "  y = Transpose<perm=[0,2,3,1]>(z)"
     return Case(graph, case.inputs, case.weights, lambda **given: case.formula(**given).permute(0, 2, 3, 1))
 
 
-def shuffle(channels):
+def shuffle(channels, columns=12):
     return Case(
         'c = Conv<pads=[1,1,1,1]>(x, w, b)  y = DepthToSpace<blocksize=2, mode="CRD">(c)',
         {"x": (1, channels, 33, 131)},
-        {"w": (12, channels, 3, 3), "b": (12,)},
+        {"w": (columns, channels, 3, 3), "b": (columns,)},
         lambda x, w, b: F.pixel_shuffle(F.conv2d(x, w, b, padding=1), 2),
     )
 
@@ -158,6 +175,15 @@ CASES = [
     (f"{ATTENTION} workers=2 keys=16", attention(1, 2, 8, heads=(1, 1))),
     (f"{ATTENTION} workers=3 keys=112", self_attention(197, 5, 72)),
     (f"{ATTENTION} workers=4 keys=64", attention(600, 130, 48, value=24, heads=(30, 30))),
+    (f"{TILED} height=16 width=8 columns=96 halo=1 cluster=2", conv3d(96, 96, (3, 5, 37, 19))),
+    (f"{TILED} height=8 width=8 columns=64 consumers=1 halo=1 splits=2", conv3d(128, 50, (2, 3, 7, 9), dilation=2)),
+    (
+        f"{TILED} images=2 height=8 width=8 columns=128 cooperative=1",
+        conv3d(72, 136, (2, 9, 21, 17), strides=(2, 2, 1)),
+    ),
+    (f"{TILED} height=8 width=16 columns=32 halo=1 resident=1", conv3d(16, 32, (2, 6, 50, 75), (4, 2, 3), (3, 1, 1))),
+    (f"{NARROW} slice=32 workers=2", conv3d(3, 32, (2, 7, 21, 40), strides=(2, 1, 1), dilation=2)),
+    (f"{TILED} height=8 width=16 columns=96 halo=1", channels_last(shuffle(64, 96))),
 ]
 each_case = pytest.mark.parametrize(("choice", "case"), CASES, ids=[choice for choice, _ in CASES])
 
@@ -180,7 +206,7 @@ def build(choice, case, dtype, monkeypatch, **options):
     return engine, weights
 
 
-@pytest.mark.parametrize("index", [5, 15, 25, 28, 41])
+@pytest.mark.parametrize("index", [5, 15, 25, 28, 41, 47])
 def test_compiles_without_a_gpu(index, monkeypatch):
     engine, _ = build(*CASES[index], torch.float16, monkeypatch, arch="sm_90")
     assert not any(step["on_host"] for step in engine.describe()["steps"])

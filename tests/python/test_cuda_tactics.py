@@ -47,6 +47,13 @@ def few_rows(config, precision, rows, depth, columns):
     return f"cuda.hopper_few_rows {config} | {precision} | {tensors} | m = Gemm(x, w, b) e = Gelu(m) y = Add(e, r)"
 
 
+def depthwise(config, precision, shape, taps, attributes):
+    channels = shape.split("x")[-1]
+    weights = f"w:{channels}x1x{taps} b:{channels}"
+    graph = f"{NHWC} c = Conv<group={channels}, {attributes}>(t, w, b)  z = HardSwish(c) {BACK}"
+    return f"cuda.depthwise {config} | {precision} | x:{shape} | {weights} | {graph}"
+
+
 def attention(tactic, precision, q, k, v=None, extra="", causal=0):
     graph = f"y = Attention<is_causal={causal}>(q, k, v{', m' * bool(extra)})"
     return f"{tactic} | {precision} | q:{q} k:{k} v:{v or k} {extra} | | {graph}"
@@ -144,6 +151,16 @@ CASES = [
     attention("cuda.short_attention keys=80", "fp16", "3x8x67x128", "3x8x67x128", extra="m:3x1x1x67"),
     attention("cuda.short_attention keys=128", "bf16", "1x4x121x40", "1x2x121x40", "1x2x121x24", causal=1),
     attention("cuda.short_attention keys=16", "fp16", "2x2x9x64", "2x2x2x64", extra="m:9x2:bool"),
+    depthwise("rows=2 columns=8", "fp16", "2x37x41x200", "7x7", "pads=[3,3,3,3]"),
+    depthwise("rows=4 columns=4", "bf16", "3x71x23x64", "3x3", "pads=[0,1,2,0], strides=[2,2]"),
+    depthwise("rows=2 columns=4", "fp16", "1x35x29x70", "5x5", "pads=[6,4,6,4], dilations=[3,2]"),
+    depthwise("rows=2 columns=2", "fp16", "2x19x23x3", "13x13", "pads=[6,6,6,6]"),
+    depthwise("rows=8 columns=1", "bf16", "2x45x1x132", "31x1", "pads=[30,0,0,0], strides=[3,1]"),
+    depthwise("rows=1 columns=1", "fp16", "5x1x1x8", "3x3", "pads=[1,1,1,1]"),
+    "cuda.depthwise rows=1 columns=8 | fp16 | x:2x24x77 | w:24x1x7 | c = Conv<group=24, pads=[6,0]>(x, w)  y = Add(c, x)",
+    f"cuda.depthwise rows=2 columns=4 | fp16 | x:1x19x23x48 | w:24x1x3x3 | {NHWC} l, h = Split<axis=1, num_outputs=2>(t)"
+    f" c = Conv<group=24, pads=[1,1,1,1]>(h, w)  m = Mul(c, l)  z = Concat<axis=1>(l, m) {BACK}",
+    "cuda.map | fp16 | x:5x1031 | | a = Mul(x, x)  b = Mul(a, x)  s = Softplus(b)  l = Log(s)  m = Mish(b)  y = Add(l, m)",
     attention("cudnn.attention", "fp16", "2x3x130x64", "2x3x77x64"),
     attention("cudnn.attention", "bf16", "1x4x67x128", "1x2x67x128"),
     attention("cublas.attention chunk_mib=1", "fp16", "1x1x700x512", "1x1x1000x512"),

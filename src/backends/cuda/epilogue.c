@@ -82,6 +82,9 @@ bool epilogue_analyse(const step *s, const epilogue_axes *axes, epilogue *out) {
         if (axes->rows[coordinate] >= 0 &&
             !list_loops(&s->program, axes->rows[coordinate], out->row_loops, &out->row_loop_count, EPILOGUE_ROW_LOOPS))
             return false;
+        if (coordinate == 0 && axes->frames &&
+            !list_loops(&s->program, axes->frames, out->row_loops, &out->row_loop_count, EPILOGUE_ROW_LOOPS))
+            return false;
         for (int i = first; i < out->row_loop_count; i++) {
             out->row_coordinates[i] = coordinate;
             out->arguments.row_loops[i] = divider_make(size_of(out, out->row_loops[i]));

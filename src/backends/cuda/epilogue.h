@@ -8,6 +8,7 @@
 typedef struct epilogue_axes {
     int rows[3]; /* an axis of the result, or -1 for a coordinate that is always zero */
     int columns;
+    int frames; /* if not 0, an axis that shares the first coordinate, and varies faster than the other in it */
 } epilogue_axes;
 
 typedef struct epilogue {

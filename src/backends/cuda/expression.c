@@ -30,6 +30,7 @@ static const char *approximation(elementwise_op op) {
     case OP_TANH: return "fast_tanh";
     case OP_SIGMOID: return "fast_sigmoid";
     case OP_SILU: return "fast_silu";
+    case OP_SOFTPLUS: return "fast_softplus";
     case OP_GELU: return "fast_gelu";
     case OP_GELU_TANH: return "fast_gelu_tanh";
     default: return NULL;

@@ -16,19 +16,19 @@ static void propose(const preparation *how, const step *s, candidates *out) {
 }
 
 static tensor_map_layout activations_layout(const hopper_problem *problem, const hopper_tiling *t) {
-    int box[2];
-    for (int i = 0; i < 2; i++)
-        box[i] = t->halo ? t->tile[1 + i] + problem->taps[i] - 1 : t->tile[1 + i] * problem->strides[i];
-    tensor_map_layout layout = hopper_image_layout(&problem->images, t->tile[0], box[0], box[1]);
-    layout.steps[1] = (uint32_t)problem->strides[1];
-    layout.steps[2] = (uint32_t)problem->strides[0];
+    int box[3];
+    for (int i = 0; i < 3; i++)
+        box[i] = t->halo && i ? t->tile[i] + problem->taps[i] - 1 : t->tile[i] * problem->strides[i];
+    tensor_map_layout layout = hopper_image_layout(&problem->images, box[0], box[1], box[2]);
+    for (int i = 0; i < 3; i++)
+        layout.steps[3 - i] = (uint32_t)problem->strides[i];
     return layout;
 }
 
 /* Permuted, column 32g + 8q + 2j + e arrives in row 32g + 8j + 2q + e, which the matrix instruction gives thread q. */
 static tensor_map_layout weights_layout(const hopper_problem *problem, const hopper_tiling *t) {
     uint64_t pitch_bytes = 2 * (uint64_t)problem->weights_pitch, columns = (uint64_t)problem->columns;
-    uint64_t summed = (uint64_t)(problem->images.shape.dims[1] * problem->taps[0] * problem->taps[1]);
+    uint64_t summed = (uint64_t)(problem->images.shape.dims[1] * hopper_tap_count(problem));
     uint32_t box = (uint32_t)t->columns / (problem->epilogue.gated ? 2 : 1);
     if (hopper_permutes(problem))
         return (tensor_map_layout){5,
@@ -53,19 +53,25 @@ static product_arguments fixed_arguments(const hopper_problem *problem, const ho
         .tiles_h = divider_make(counts[1]),
         .tiles_w = divider_make(counts[2]),
         .tiles_n = divider_make(counts[3]),
-        .tile_count = (int32_t)(ceil_div(counts[0] * counts[1] * counts[2], t->cluster) * counts[3]),
+        .tile_count = (int32_t)(ceil_div(hopper_row_tile_count(problem, t), t->cluster) * counts[3]),
         .images = (int32_t)problem->result[0],
         .height = (int32_t)problem->result[1],
         .width = (int32_t)problem->result[2],
         .channels = (int32_t)problem->images.shape.dims[1],
-        .taps_h = problem->taps[0],
-        .taps_w = problem->taps[1],
-        .stride_h = problem->strides[0],
-        .stride_w = problem->strides[1],
-        .dilation_h = problem->dilations[0],
-        .dilation_w = problem->dilations[1],
-        .pad_h = problem->pads[0],
-        .pad_w = problem->pads[1],
+        .taps_h = problem->taps[1],
+        .taps_w = problem->taps[2],
+        .stride_h = problem->strides[1],
+        .stride_w = problem->strides[2],
+        .dilation_h = problem->dilations[1],
+        .dilation_w = problem->dilations[2],
+        .pad_h = problem->pads[1],
+        .pad_w = problem->pads[2],
+        .tiles_t = divider_make(counts[0]),
+        .clips = (int32_t)problem->clips,
+        .taps_t = problem->taps[0],
+        .stride_t = problem->strides[0],
+        .dilation_t = problem->dilations[0],
+        .pad_t = problem->pads[0],
     };
 }
 
@@ -84,8 +90,10 @@ static void print_constants(const hopper_problem *problem, const hopper_tiling *
     text_print(to, "constexpr int A_STAGES = %d, B_STAGES = %d, CLUSTER = %d, LAG = %d, AHEAD = %d;\n", t->a_stages,
                t->b_stages, t->cluster, t->lag, steps_ahead(problem, t));
     text_print(to, "constexpr int GROWTH = %d;\n", problem->epilogue.row_load_bytes <= (int)sizeof(float) ? 2 : 1);
-    text_print(to, "constexpr int HALO_TAPS_H = %d, HALO_TAPS_W = %d;\n", t->halo ? problem->taps[0] : 1,
-               t->halo ? problem->taps[1] : 1);
+    text_print(to, "constexpr int HALO_TAPS_H = %d, HALO_TAPS_W = %d;\n", t->halo ? problem->taps[1] : 1,
+               t->halo ? problem->taps[2] : 1);
+    text_print(to, "constexpr bool CLIPS = %d;\nconstexpr int LAST_BYTES = %d;\n", problem->images.shape.rank == 5,
+               hopper_last_bytes(problem, t));
     text_print(to, "constexpr bool HALO = %d, COOPERATIVE = %d, PERMUTED = %d, GATED = %d;\n", t->halo, t->cooperative,
                hopper_permutes(problem), problem->epilogue.gated);
     text_print(to, "constexpr bool RESIDENT = %d;\nconstexpr int PER_MULTIPROCESSOR = %d, SPLITS = %d;\n", t->resident,

@@ -10,23 +10,25 @@ enum { BOX_MAX = 256, STAGES_MAX = 32, SUMS_MAX = 160, SPLITS_MAX = 8, RESERVED_
 static bool conv_problem(const step *s, hopper_problem *out) {
     const conv_attributes *conv = &s->attributes.conv;
     const view *weights = &s->operands[1];
-    if (s->result.rank != 4 || conv->groups != 1 || !own_can_read(weights, 1) ||
-        !view_is_dense(weights, (int[]){0, 2, 3, 1}) || shape_elements(&weights->shape) > INT32_MAX)
+    int spatial = s->result.rank - 2;
+    if (spatial < 2 || conv->groups != 1 || !own_can_read(weights, 1) || shape_elements(&weights->shape) > INT32_MAX ||
+        !view_is_dense(weights, spatial == 2 ? (int[]){0, 2, 3, 1} : (int[]){0, 2, 3, 4, 1}))
         return false;
     out->images = s->operands[0];
     out->columns = weights->shape.dims[0];
     out->weights_pitch = shape_elements(&weights->shape) / out->columns;
-    out->result[0] = s->result.dims[0];
-    for (int i = 0; i < 2; i++) {
+    *(spatial == 2 ? &out->result[0] : &out->clips) = s->result.dims[0];
+    for (int i = 0, axis = 3 - spatial; i < spatial; i++, axis++) {
         if (conv->strides[i] > 8 || conv->dilations[i] > UINT16_MAX || conv->pads_before[i] > UINT16_MAX)
             return false;
-        out->result[1 + i] = s->result.dims[2 + i];
-        out->taps[i] = (int)weights->shape.dims[2 + i];
-        out->strides[i] = (int)conv->strides[i];
-        out->dilations[i] = (int)conv->dilations[i];
-        out->pads[i] = (int)conv->pads_before[i];
+        out->result[axis] = s->result.dims[2 + i];
+        out->taps[axis] = (int)weights->shape.dims[2 + i];
+        out->strides[axis] = (int)conv->strides[i];
+        out->dilations[axis] = (int)conv->dilations[i];
+        out->pads[axis] = (int)conv->pads_before[i];
     }
-    return epilogue_analyse(s, &(epilogue_axes){{0, 2, 3}, 1}, &out->epilogue);
+    return out->clips * out->result[0] <= INT32_MAX / 2 &&
+           epilogue_analyse(s, &(epilogue_axes){{0, spatial, spatial + 1}, 1, spatial == 3 ? 2 : 0}, &out->epilogue);
 }
 
 static bool matmul_problem(const step *s, hopper_problem *out) {
@@ -34,25 +36,20 @@ static bool matmul_problem(const step *s, hopper_problem *out) {
     int64_t batch = a->shape.dims[0], rows = a->shape.dims[1];
     if (!own_can_read(b, 1) || (batch > 1 && (b->strides[0] || !a->strides[0])))
         return false;
-    *out = (hopper_problem){
-        .images = {a->buffer,
-                   a->type,
-                   SHAPE(batch, a->shape.dims[2], 1, rows),
-                   a->offset,
-                   {batch > 1 ? a->strides[0] : rows * a->strides[1], a->strides[2], rows * a->strides[1],
-                    a->strides[1]}},
-        .weights_pitch = b->strides[2],
-        .columns = b->shape.dims[2],
-        .result = {batch, 1, rows},
-        .taps = {1, 1},
-        .strides = {1, 1},
-        .dilations = {1, 1},
-    };
+    out->images =
+        (view){a->buffer,
+               a->type,
+               SHAPE(batch, a->shape.dims[2], 1, rows),
+               a->offset,
+               {batch > 1 ? a->strides[0] : rows * a->strides[1], a->strides[2], rows * a->strides[1], a->strides[1]}};
+    out->weights_pitch = b->strides[2];
+    out->columns = b->shape.dims[2];
+    memcpy(out->result, (int64_t[]){batch, 1, rows}, sizeof out->result);
     return epilogue_analyse(s, &(epilogue_axes){{0, -1, 1}, 2}, &out->epilogue);
 }
 
 bool hopper_problem_of(const preparation *how, const step *s, hopper_problem *out) {
-    *out = (hopper_problem){0};
+    *out = (hopper_problem){.clips = 1, .taps = {1, 1, 1}, .strides = {1, 1, 1}, .dilations = {1, 1, 1}};
     if (!hopper_can_do(how, s) || s->op->id == PRIMITIVE_ATTENTION ||
         !(s->op->id == PRIMITIVE_CONV ? conv_problem : matmul_problem)(s, out))
         return false;
@@ -65,8 +62,26 @@ bool hopper_permutes(const hopper_problem *problem) {
     return problem->stored_columns % 32 == 0;
 }
 
+int64_t hopper_tap_count(const hopper_problem *problem) {
+    return (int64_t)problem->taps[0] * problem->taps[1] * problem->taps[2];
+}
+
 int64_t hopper_tile_count(const hopper_problem *problem, const hopper_tiling *tiling, int axis) {
     return axis < 3 ? ceil_div(problem->result[axis], tiling->tile[axis]) : ceil_div(problem->columns, tiling->columns);
+}
+
+int64_t hopper_row_tile_count(const hopper_problem *problem, const hopper_tiling *tiling) {
+    int64_t count = problem->clips;
+    for (int axis = 0; axis < 3; axis++)
+        count *= hopper_tile_count(problem, tiling, axis);
+    return count;
+}
+
+/* The second loop that this takes in the kernel is worth its code only while it saves a twelfth of the work. */
+int hopper_last_bytes(const hopper_problem *problem, const hopper_tiling *tiling) {
+    int64_t channels = round_up(problem->images.shape.dims[1], 16), padded = round_up(channels, HOPPER_CHUNK);
+    bool pays = tiling->splits == 1 && 12 * (padded - channels) >= padded;
+    return HOPPER_ROW_BYTES - (pays ? 2 * (int)(padded - channels) : 0);
 }
 
 static int rows_of(const hopper_tiling *tiling) {
@@ -74,20 +89,20 @@ static int rows_of(const hopper_tiling *tiling) {
 }
 
 static int a_stage_bytes(const hopper_problem *problem, const hopper_tiling *t) {
-    int rows = t->halo ? (t->tile[1] + problem->taps[0] - 1) * (t->tile[2] + problem->taps[1] - 1) : rows_of(t);
+    int rows = t->halo ? (t->tile[1] + problem->taps[1] - 1) * (t->tile[2] + problem->taps[2] - 1) : rows_of(t);
     return (int)round_up((int64_t)rows * HOPPER_ROW_BYTES, HOPPER_SWIZZLE_BYTES);
 }
 
 static bool has_halo(const hopper_problem *problem) {
-    for (int i = 0; i < 2; i++)
+    for (int i = 1; i < 3; i++)
         if (problem->strides[i] != 1 || problem->dilations[i] != 1 || problem->taps[i] > 3)
             return false;
-    return problem->taps[0] * problem->taps[1] > 1;
+    return problem->taps[1] * problem->taps[2] > 1;
 }
 
 static bool suits(const hopper_problem *problem, const hopper_tiling *t) {
     for (int i = 0; i < 3; i++)
-        if (t->tile[i] < 1 || t->tile[i] * (i ? problem->strides[i - 1] : 1) > BOX_MAX)
+        if (t->tile[i] < 1 || t->tile[i] * problem->strides[i] > BOX_MAX)
             return false;
     if (t->halo && (!has_halo(problem) || t->tile[0] != 1 || t->tile[1] % 8 || t->tile[2] % 8))
         return false;
@@ -102,14 +117,13 @@ static bool suits(const hopper_problem *problem, const hopper_tiling *t) {
 }
 
 static int64_t weight_stages(const hopper_problem *problem) {
-    return ceil_div(problem->images.shape.dims[1], HOPPER_CHUNK) * problem->taps[0] * problem->taps[1];
+    return ceil_div(problem->images.shape.dims[1], HOPPER_CHUNK) * hopper_tap_count(problem);
 }
 
 /* Resident weights need each block to meet the same columns on every pass. */
 int64_t hopper_block_count(const hopper_problem *problem, const cuda_limits *limits, const hopper_tiling *t) {
-    int64_t rows = 1, across = hopper_tile_count(problem, t, 3), room = (int64_t)limits->multiprocessors * t->occupancy;
-    for (int axis = 0; axis < 3; axis++)
-        rows *= hopper_tile_count(problem, t, axis);
+    int64_t rows = hopper_row_tile_count(problem, t), across = hopper_tile_count(problem, t, 3);
+    int64_t room = (int64_t)limits->multiprocessors * t->occupancy;
     if (t->splits > 1)
         return rows * across <= room ? rows * across * t->splits : 0;
     return min_i64(round_up(rows, t->cluster) * across, room - room % (t->resident ? across : t->cluster));
@@ -124,7 +138,7 @@ bool hopper_tiling_complete(const hopper_problem *problem, const cuda_limits *li
     int free_bytes =
         (limits->shared_bytes + RESERVED_SHARED_BYTES) / t->occupancy - RESERVED_SHARED_BYTES - overhead_bytes;
     int a_bytes = a_stage_bytes(problem, t), b_bytes = t->columns * HOPPER_ROW_BYTES;
-    int taps = problem->taps[0] * problem->taps[1];
+    int taps = problem->taps[1] * problem->taps[2];
     if (t->resident) {
         t->b_stages = (int)weight_stages(problem);
         t->a_stages = (int)min_i64((free_bytes - t->b_stages * b_bytes) / a_bytes, STAGES_MAX / 2);
@@ -161,17 +175,15 @@ hopper_tiling hopper_tiling_parse(const char *config) {
 static double estimate(const hopper_problem *problem, const cuda_limits *limits, const hopper_tiling *t) {
     const double l2_bytes_per_cycle = 38, arriving_bytes_per_cycle = 90, shared_bytes_per_cycle = 135;
     const double cycles_per_sum = 16, latency_cycles = 1500, issuing_cycles = 300;
-    double taps = problem->taps[0] * problem->taps[1], rows = rows_of(t), columns = t->columns;
+    double taps = problem->taps[1] * problem->taps[2], rows = rows_of(t), columns = t->columns;
     double a_bytes = a_stage_bytes(problem, t) / (t->halo ? taps : 1), b_bytes = columns * HOPPER_ROW_BYTES;
     double b_fetched = t->resident ? 0 : b_bytes;
     double stage = fmax(rows * columns / 32, latency_cycles / (t->a_stages * (t->halo ? taps : 1) * t->occupancy));
     stage = fmax(stage, (rows / 64 * (64 * HOPPER_ROW_BYTES + b_bytes) + a_bytes + b_fetched) / shared_bytes_per_cycle);
     stage = fmax(fmax(stage, issuing_cycles), (a_bytes + b_fetched) / arriving_bytes_per_cycle);
 
-    int64_t tiles = 1;
-    for (int axis = 0; axis < 3; axis++)
-        tiles *= hopper_tile_count(problem, t, axis);
-    tiles = round_up(tiles, t->cluster) * hopper_tile_count(problem, t, 3) * t->splits;
+    int64_t tiles =
+        round_up(hopper_row_tile_count(problem, t), t->cluster) * hopper_tile_count(problem, t, 3) * t->splits;
     /* A cluster lies within one group of multiprocessors, so larger ones leave some unused. */
     int usable = limits->multiprocessors * (t->splits > 2 ? 9 : 11) / 11;
     double waves = (double)ceil_div(tiles, min_i64(hopper_block_count(problem, limits, t), usable));
@@ -179,8 +191,9 @@ static double estimate(const hopper_problem *problem, const cuda_limits *limits,
         return INFINITY;
     double busy_share = fmin(1, (double)tiles / limits->multiprocessors);
     stage = fmax(stage, busy_share * (a_bytes + b_fetched / t->cluster) / l2_bytes_per_cycle);
-    double loop_cycles =
-        taps * (double)ceil_div(problem->images.shape.dims[1], (int64_t)HOPPER_CHUNK * t->splits) * stage;
+    double loop_cycles = (double)(hopper_tap_count(problem) *
+                                  ceil_div(problem->images.shape.dims[1], (int64_t)HOPPER_CHUNK * t->splits)) *
+                         stage;
     double epilogue_cycles = 600 + cycles_per_sum * t->blocks * columns / 2;
     double each = t->cooperative                     ? loop_cycles + epilogue_cycles * (t->halo ? 0.6 : 0.7)
                   : t->consumers * t->occupancy == 1 ? loop_cycles + epilogue_cycles

@@ -117,14 +117,14 @@ void hopper_print_multiply_registers(text *to, dtype type, int columns) {
 }
 
 tensor_map_layout hopper_image_layout(const view *images, int box_images, int box_height, int box_width) {
-    static const int axes[] = {1, 3, 2, 0};
+    const int *axes = images->shape.rank == 4 ? (const int[]){1, 3, 2, 0} : (const int[]){1, 4, 3, 2, 0};
     tensor_map_layout layout = {
-        .rank = 4,
-        .box = {HOPPER_CHUNK, (uint32_t)box_width, (uint32_t)box_height, (uint32_t)box_images},
-        .steps = {1, 1, 1, 1},
+        .rank = images->shape.rank,
+        .box = {HOPPER_CHUNK, (uint32_t)box_width, (uint32_t)box_height, (uint32_t)box_images, 1},
+        .steps = {1, 1, 1, 1, 1},
         .swizzle_bytes = HOPPER_ROW_BYTES,
     };
-    for (int i = 0; i < 4; i++) {
+    for (int i = 0; i < layout.rank; i++) {
         layout.sizes[i] = (uint64_t)images->shape.dims[axes[i]];
         layout.strides_bytes[i] = (uint64_t)(images->strides[axes[i]] * dtype_size(images->type));
     }

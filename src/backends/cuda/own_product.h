@@ -1,11 +1,11 @@
-/* What the tactics behind our own tensor core kernels share. */
+/* What the tactics behind our own product kernels share. */
 #pragma once
 
 #include "backends/cuda/epilogue.h"
 #include "backends/cuda/kernel.h"
 
-extern const tactic hopper_attention_tactic, hopper_few_rows_tactic, hopper_narrow_conv_tactic, hopper_product_tactic,
-    hopper_wide_attention_tactic, own_attention_tactic, short_attention_tactic;
+extern const tactic depthwise_tactic, hopper_attention_tactic, hopper_few_rows_tactic, hopper_narrow_conv_tactic,
+    hopper_product_tactic, hopper_wide_attention_tactic, own_attention_tactic, short_attention_tactic;
 
 /* Each such tactic's launch starts with this. */
 typedef struct own_launch {
@@ -41,5 +41,5 @@ bool hopper_can_attend(const preparation *how, const step *s, int head_max, epil
 /* Each defines the warpgroup_multiply of its name, for these arguments (kernels/hopper.cuh). */
 void hopper_print_multiply(text *to, dtype type, int columns, bool transposed);
 void hopper_print_multiply_registers(text *to, dtype type, int columns);
-/* Channels-last images, [N, C, H, W], in boxes of 64 channels. */
+/* Channels-last images, [N, C, H, W], or clips of them, [clips, C, N, H, W], in boxes of 64 channels. */
 tensor_map_layout hopper_image_layout(const view *images, int box_images, int box_height, int box_width);

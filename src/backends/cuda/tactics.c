@@ -15,6 +15,7 @@ const tactic *const cuda_tactics[] = {
     &hopper_attention_tactic,
     &own_attention_tactic,
     &short_attention_tactic,
+    &depthwise_tactic,
     &map_tiled_tactic,
     &map_tactic,
     &group_norm_tactic,

@@ -32,6 +32,15 @@ struct Either<false, A, B> {
     using Type = B;
 };
 
+template <typename T>
+INLINE float half_of_pair(uint32_t pair, bool high) {
+    if constexpr (same_type<T, bf16>)
+        return __uint_as_float(high ? pair & 0xffff0000u : pair << 16);
+    T value;
+    value.bits = (uint16_t)(high ? pair >> 16 : pair);
+    return value;
+}
+
 // An Access has the element type T, `offset(access, column)`, and VECTOR: how many columns lie together and aligned,
 // or 0 if all columns are one element. 16-bit values stay in pairs until they are used, which halves the registers.
 template <typename Access, int W>
@@ -53,12 +62,7 @@ struct Fetched {
     INLINE auto operator[](int i) const {
         const Piece &piece = pieces[PIECES == 1 ? 0 : i / V];
         if constexpr (PAIRED) {
-            uint32_t pair = piece.items[i % V / 2];
-            if constexpr (same_type<T, bf16>)
-                return __uint_as_float(i % 2 ? pair & 0xffff0000u : pair << 16);
-            T value;
-            value.bits = (uint16_t)(i % 2 ? pair >> 16 : pair);
-            return (float)value;
+            return half_of_pair<T>(piece.items[i % V / 2], i % 2);
         } else if constexpr (same_type<T, bool>) {
             return piece.items[i % V];
         } else {

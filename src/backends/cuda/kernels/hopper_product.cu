@@ -1,4 +1,4 @@
-// A matrix product with constant weights, or a 2-D convolution as one, on Hopper's tensor cores.
+// A matrix product with constant weights, or a convolution as one, on Hopper's tensor cores.
 //
 // Layout: 16-bit, summed axis innermost, rows and offsets aligned to 16 bytes. Sums are fp32.
 // Tiling: a tile is TILE_B x TILE_H x TILE_W pixels (a matrix is an image one row high) by TILE_N columns, and blocks
@@ -13,6 +13,8 @@
 //   SPLITS       or this many blocks share one tile, each summing some of the channels, for products with few tiles.
 //   RESIDENT     the ring holds all the weights of a tile, and the block keeps to those columns, so they load once.
 //   PERMUTED     weights arrive in an order that leaves each thread eight neighbouring columns.
+//   CLIPS        the convolution is 3-D. The images are a clip's frames, and each tap in time is fetched on its own.
+//   LAST_BYTES   of the last 64 channels, only this much of each row is multiplied. The rest is padding.
 //   GATED        half the tile's columns come from the product's second half, and reach the epilogue as the gate.
 
 constexpr int TILE_ROWS = TILE_B * TILE_H * TILE_W;
@@ -57,7 +59,7 @@ struct Shared {
 };
 
 struct Tile {
-    int column, x, y, image;
+    int column, x, y, image, clip;
 };
 
 // Columns vary fastest, so that blocks running together share activations in L2.
@@ -68,8 +70,23 @@ INLINE Tile tile_at(const product_arguments &p, uint32_t index) {
     index = index * CLUSTER + blockIdx.x % CLUSTER;
     tile.x = take_remainder(index, p.tiles_w) * TILE_W;
     tile.y = take_remainder(index, p.tiles_h) * TILE_H;
-    tile.image = index * TILE_B;
+    tile.image = (CLIPS ? take_remainder(index, p.tiles_t) : index) * TILE_B;
+    tile.clip = CLIPS ? index : 0;
     return tile;
+}
+
+INLINE int time_taps(const product_arguments &p) {
+    return CLIPS ? p.taps_t : 1;
+}
+
+INLINE void fetch_activations(const product_arguments &p, uint32_t to, uint32_t full, const Tile &tile, int channel,
+                              int x, int y, int time_tap) {
+    barrier_expect_bytes(full, A_BYTES);
+    if constexpr (CLIPS)
+        tile_load_for_cluster<1>(to, p.activations, full, channel, x, y,
+                                 tile.image * p.stride_t - p.pad_t + time_tap * p.dilation_t, tile.clip);
+    else
+        tile_load(to, p.activations, full, channel, x, y, tile.image);
 }
 
 INLINE void produce_activations(const product_arguments &p, Shared shared) {
@@ -80,13 +97,13 @@ INLINE void produce_activations(const product_arguments &p, Shared shared) {
         Tile tile = tile_at(p, index);
         int x = tile.x * p.stride_w - p.pad_w, y = tile.y * p.stride_h - p.pad_h;
         for (int channel = FIRST_CHANNEL; channel < p.channels; channel += SPLITS * CHUNK)
-            for (int i = 0; i < (HALO ? 1 : p.taps_h); i++)
-                for (int j = 0; j < (HALO ? 1 : p.taps_w); j++, ring.advance()) {
-                    barrier_wait(shared.a_empty(ring.stage), ring.parity ^ 1);
-                    barrier_expect_bytes(shared.a_full(ring.stage), A_BYTES);
-                    tile_load(shared.a(ring.stage), p.activations, shared.a_full(ring.stage), channel,
-                              x + j * p.dilation_w, y + i * p.dilation_h, tile.image);
-                }
+            for (int t = 0; t < time_taps(p); t++)
+                for (int i = 0; i < (HALO ? 1 : p.taps_h); i++)
+                    for (int j = 0; j < (HALO ? 1 : p.taps_w); j++, ring.advance()) {
+                        barrier_wait(shared.a_empty(ring.stage), ring.parity ^ 1);
+                        fetch_activations(p, shared.a(ring.stage), shared.a_full(ring.stage), tile, channel,
+                                          x + j * p.dilation_w, y + i * p.dilation_h, t);
+                    }
     }
 }
 
@@ -98,7 +115,7 @@ INLINE void produce_weights(const product_arguments &p, Shared shared) {
     for (int index = blockIdx.x / CLUSTER_BLOCKS; index < p.tile_count; index += gridDim.x / CLUSTER_BLOCKS) {
         int column = tile_at(p, index).column;
         for (int channel = FIRST_CHANNEL; channel < p.channels; channel += SPLITS * CHUNK)
-            for (int tap = 0; tap < p.taps_h * p.taps_w; tap++, turn++, ring.advance()) {
+            for (int tap = 0; tap < time_taps(p) * p.taps_h * p.taps_w; tap++, turn++, ring.advance()) {
                 uint32_t to = shared.b(ring.stage), full = shared.b_full(ring.stage);
                 if (!RESIDENT)
                     barrier_wait(shared.b_empty(ring.stage), ring.parity ^ 1);
@@ -141,8 +158,10 @@ struct Consumer {
         int x = tile.x + (HALO ? at % ACROSS * 8 + r % 8 : flat % TILE_W);
         int y = tile.y + (HALO ? at / ACROSS * 8 + r / 8 : flat / TILE_W % TILE_H);
         int image = tile.image + (HALO ? 0 : flat / (TILE_W * TILE_H));
-        row = epilogue_row(p.epilogue, min(image, p.images - 1), min(y, p.height - 1), min(x, p.width - 1));
-        return x < p.width && y < p.height && image < p.images;
+        int earlier_images = CLIPS ? min(tile.clip, p.clips - 1) * p.images : 0;
+        row = epilogue_row(p.epilogue, earlier_images + min(image, p.images - 1), min(y, p.height - 1),
+                           min(x, p.width - 1));
+        return x < p.width && y < p.height && image < p.images && (!CLIPS || tile.clip < p.clips);
     }
 
     INLINE void release(bool any, bool activations_too, uint32_t a_stage, uint32_t b_stage) const {
@@ -152,10 +171,15 @@ struct Consumer {
             barrier_release_if(any, shared.a_empty(a_stage));
     }
 
-    // `signal_at` is the count of stages after which the other consumer may go on; 0 for never.
-    INLINE void multiply(int a_count, bool first_tile, int signal_at) {
-        uint32_t a_before = 0, b_before = 0;
-        for (int i = 0; i < a_count; i++) {
+    // Stages of activations for each 64 channels.
+    INLINE int chunk_stages() const {
+        return time_taps(p) * (HALO ? 1 : p.taps_h * p.taps_w);
+    }
+
+    template <int BYTES>
+    INLINE void multiply_stages(int first, int end, bool first_tile, int signal_at, uint32_t &a_before,
+                                uint32_t &b_before) {
+        for (int i = first; i < end; i++) {
             barrier_wait(shared.a_full(a_ring.stage), a_ring.parity);
             uint64_t a = swizzled_operand(shared.a(a_ring.stage), HALO ? HALO_W * ROW_BYTES : SWIZZLE_BYTES);
 #pragma unroll
@@ -166,7 +190,7 @@ struct Consumer {
                 uint32_t tap_bytes = (tap / HALO_TAPS_W * HALO_W + tap % HALO_TAPS_W) * ROW_BYTES;
                 warpgroup_begin();
 #pragma unroll
-                for (int k = 0; k < ROW_BYTES; k += 32)
+                for (int k = 0; k < BYTES; k += 32)
 #pragma unroll
                     for (int block = 0; block < BLOCKS; block++)
                         warpgroup_multiply<TILE_N>(sums[block],
@@ -183,6 +207,15 @@ struct Consumer {
             a_before = a_ring.stage;
             a_ring.advance();
         }
+    }
+
+    // `signal_at` is the count of stages after which the other consumer may go on; 0 for never.
+    INLINE void multiply(int a_count, bool first_tile, int signal_at) {
+        uint32_t a_before = 0, b_before = 0;
+        const int whole = LAST_BYTES < ROW_BYTES ? a_count - chunk_stages() : a_count;
+        multiply_stages<ROW_BYTES>(0, whole, first_tile, signal_at, a_before, b_before);
+        if (LAST_BYTES < ROW_BYTES)
+            multiply_stages<LAST_BYTES>(whole, a_count, first_tile, signal_at, a_before, b_before);
         warpgroup_wait<0>();
         sums_pin<BLOCKS * TILE_N / 2>(&sums[0][0]);
         release(true, true, a_before, b_before);
@@ -294,8 +327,7 @@ struct Consumer {
     }
 
     INLINE void run() {
-        const int a_count =
-            ((p.channels - FIRST_CHANNEL - 1) / (SPLITS * CHUNK) + 1) * (HALO ? 1 : p.taps_h * p.taps_w);
+        const int a_count = ((p.channels - FIRST_CHANNEL - 1) / (SPLITS * CHUNK) + 1) * chunk_stages();
         const int b_count = a_count * INNER_TAPS, first = blockIdx.x / CLUSTER_BLOCKS,
                   stride = gridDim.x / CLUSTER_BLOCKS;
         grid_wait();

@@ -83,6 +83,12 @@ INLINE float fast_tanh(float x) {
     return fabsf(x) < 0.05f ? fmaf(x * x, x * (-1.0f / 3), x) : far;
 }
 
+// Likewise, 1 + e would round a small e away.
+INLINE float fast_softplus(float x) {
+    float e = fast_exp(-fabsf(x)), series = e * fmaf(e, fmaf(e, fmaf(e, -0.25f, 1.0f / 3), -0.5f), 1.0f);
+    return fmaxf(x, 0.0f) + (e < 0.0625f ? series : __logf(1.0f + e));
+}
+
 // The normal distribution as the sigmoid of an odd polynomial, fitted to within 1.5e-6.
 INLINE float fast_gelu(float x) {
     float square = x * x, series = fmaf(square, -4.11171092e-6f, 1.05875119e-4f);

@@ -33,6 +33,9 @@ typedef struct product_arguments {
     int32_t images, height, width; /* of the result */
     int32_t channels;
     int32_t taps_h, taps_w, stride_h, stride_w, dilation_h, dilation_w, pad_h, pad_w;
+    /* Of a 3-D convolution, whose `images` are the frames of one clip. */
+    divider tiles_t;
+    int32_t clips, taps_t, stride_t, dilation_t, pad_t;
 } product_arguments;
 
 enum { NARROW_PIECE_KINDS = 4, NARROW_GAP = 2 };
@@ -47,6 +50,25 @@ typedef struct narrow_conv_arguments {
     int32_t pad_h, pad_w;
     int32_t backwards;
 } narrow_conv_arguments;
+
+enum { DEPTHWISE_THREADS = 128, DEPTHWISE_SLAB = 64, DEPTHWISE_PITCH = DEPTHWISE_SLAB + 4 };
+
+/* One spatial axis of a depthwise convolution. */
+typedef struct depthwise_axis {
+    int64_t stride; /* of the input, in elements */
+    divider dilation;
+    int32_t input_size, result_size, pad;
+} depthwise_axis;
+
+typedef struct depthwise_arguments {
+    epilogue_arguments epilogue;
+    uint64_t input, weights;
+    int64_t image_stride;
+    depthwise_axis y, x;
+    divider slabs, lanes;             /* a slab has `lanes` vectors of channels */
+    divider band_rows, across, bands; /* in patches */
+    uint32_t images, block_patches;
+} depthwise_arguments;
 
 typedef struct attention_operand {
     uint64_t address;
