@@ -7,8 +7,8 @@ static const struct {
     bool optimises; /* as against shaping the graph for the planner */
 } passes[] = {
     {&recognise_functions_pass, true}, {&recognise_attention_pass, true}, {&shuffled_conv_pass, true},
-    {&shape_convolutions_pass, false}, {&upsampled_conv_pass, true},      {&widen_heads_pass, true},
-    {&merge_matmuls_pass, true},       {&align_products_pass, false},
+    {&shape_convolutions_pass, false}, {&upsampled_conv_pass, true},      {&folded_conv_pass, true},
+    {&widen_heads_pass, true},         {&merge_matmuls_pass, true},       {&align_products_pass, false},
 };
 
 status passes_run(graph *g, node **roots, size_t root_count, const pass_options *options) {

@@ -5,6 +5,8 @@
 /* A grouped convolution becomes elementwise work up to this many products per output. Each tap of a padded one needs
  * bounds tests too, and a fused kernel has room for only so many addresses. */
 enum { ELEMENTWISE_TERMS_MAX = 9, PADDED_TERMS_MAX = 4 };
+/* So does one that only mixes colours: it has no more channels in or out than this. */
+enum { COLOURS_MAX = 4 };
 /* The frames that a 3-D convolution reads become channels if those are then no more than this. */
 enum { STACKED_CHANNELS_MAX = 32 };
 
@@ -182,7 +184,9 @@ static node *shape_convolution(rewriting *r, node *n) {
     absorb_zero_pad(&c);
     keep_live_time_tap(r->g, &c);
     int64_t terms = node_elements(c.weights) / n->shape.dims[1];
-    if (terms == 1 || (c.how.groups > 1 && terms <= (has_padding(&c) ? PADDED_TERMS_MAX : ELEMENTWISE_TERMS_MAX)))
+    bool mixes_colours = terms == c.x->shape.dims[1] && terms <= COLOURS_MAX && n->shape.dims[1] <= COLOURS_MAX;
+    if (terms == 1 || mixes_colours ||
+        (c.how.groups > 1 && terms <= (has_padding(&c) ? PADDED_TERMS_MAX : ELEMENTWISE_TERMS_MAX)))
         return as_elementwise(r->g, &c);
     if (reads_disjoint_patches(&c))
         return as_matmul(r->g, &c);

@@ -75,6 +75,23 @@ GRAPH_TEST(filters_follow_their_pixel_shuffle) {
     assert_int_equal(count_after(g, image, "float32 2x3x2x3x4x5"), 1);
 }
 
+GRAPH_TEST(pixels_fold_into_the_channels_of_few_wide_filters) {
+    for (int taps = 4; taps < 10; taps++)
+        for (int before = 0; before <= taps; before++) {
+            conv_attributes how = {{2, 1}, {1, 1}, {1, before}, {0, taps - before}, 1};
+            node *y = ir_conv(g, INPUT(0, 2, 3, 4, 1 + before), WEIGHTS(1, 5, 3, 2, taps), &how);
+            assert_int_equal(count_in_graph(g, run_passes(g, y, half), "float32 20x12x2x"), taps > 4);
+            assert_int_equal(count_after(g, y, "float32 20x12x2x"), 0);
+        }
+}
+
+GRAPH_TEST(mixing_colours_is_elementwise) {
+    conv_attributes unit = {{1, 1}, {1, 1}, .groups = 1};
+    node *x = INPUT(0, 2, 3, 5, 7);
+    assert_int_equal(count_after(g, ir_conv(g, x, WEIGHTS(1, 3, 3, 1, 1), &unit), "matmul("), 0);
+    assert_int_equal(count_after(g, ir_conv(g, x, WEIGHTS(1, 8, 3, 1, 1), &unit), "matmul("), 1);
+}
+
 GRAPH_TEST(small_groups_are_elementwise) {
     conv_attributes strided = {{2, 1}, {1, 2}, {1, 0}, {0, 0}, 3}, padded = {{1, 1}, {1, 1}, {1, 1}, {1, 1}, 6};
     node *x = INPUT(0, 2, 6, 7, 8);
@@ -223,6 +240,8 @@ int main(void) {
         cmocka_unit_test(one_frame_meets_one_tap),
         cmocka_unit_test(frames_of_few_channels_are_stacked),
         cmocka_unit_test(filters_follow_their_pixel_shuffle),
+        cmocka_unit_test(pixels_fold_into_the_channels_of_few_wide_filters),
+        cmocka_unit_test(mixing_colours_is_elementwise),
         cmocka_unit_test(small_groups_are_elementwise),
         cmocka_unit_test(only_zero_padding_joins_a_convolution),
         cmocka_unit_test(a_convolution_of_a_doubled_image_is_four_of_the_small_one),

@@ -184,6 +184,8 @@ CASES = [
     (f"{TILED} height=8 width=16 columns=32 halo=1 resident=1", conv3d(16, 32, (2, 6, 50, 75), (4, 2, 3), (3, 1, 1))),
     (f"{NARROW} slice=32 workers=2", conv3d(3, 32, (2, 7, 21, 40), strides=(2, 1, 1), dilation=2)),
     (f"{TILED} height=8 width=16 columns=96 halo=1", channels_last(shuffle(64, 96))),
+    (f"{TILED} height=4 width=32 columns=64", conv(16, 16, (2, 37, 76), (7, 17), pads=(3, 8, 3, 8))),
+    (f"{TILED} height=8 width=8 columns=32 consumers=1", conv(40, 3, kernel=(9, 9), pads=(4, 3, 4, 1))),
 ]
 each_case = pytest.mark.parametrize(("choice", "case"), CASES, ids=[choice for choice, _ in CASES])
 

@@ -157,10 +157,13 @@ CASES = [
     depthwise("rows=2 columns=2", "fp16", "2x19x23x3", "13x13", "pads=[6,6,6,6]"),
     depthwise("rows=8 columns=1", "bf16", "2x45x1x132", "31x1", "pads=[30,0,0,0], strides=[3,1]"),
     depthwise("rows=1 columns=1", "fp16", "5x1x1x8", "3x3", "pads=[1,1,1,1]"),
-    "cuda.depthwise rows=1 columns=8 | fp16 | x:2x24x77 | w:24x1x7 | c = Conv<group=24, pads=[6,0]>(x, w)  y = Add(c, x)",
-    f"cuda.depthwise rows=2 columns=4 | fp16 | x:1x19x23x48 | w:24x1x3x3 | {NHWC} l, h = Split<axis=1, num_outputs=2>(t)"
-    f" c = Conv<group=24, pads=[1,1,1,1]>(h, w)  m = Mul(c, l)  z = Concat<axis=1>(l, m) {BACK}",
-    "cuda.map | fp16 | x:5x1031 | | a = Mul(x, x)  b = Mul(a, x)  s = Softplus(b)  l = Log(s)  m = Mish(b)  y = Add(l, m)",
+    "cuda.depthwise rows=1 columns=8 | fp16 | x:2x24x77 | w:24x1x7 | c = Conv<group=24, pads=[6,0]>(x, w)"
+    " y = Add(c, x)",
+    f"cuda.depthwise rows=2 columns=4 | fp16 | x:1x19x23x48 | w:24x1x3x3 | {NHWC}"
+    " l, h = Split<axis=1, num_outputs=2>(t)  c = Conv<group=24, pads=[1,1,1,1]>(h, w)  m = Mul(c, l)"
+    f" z = Concat<axis=1>(l, m) {BACK}",
+    "cuda.map | fp16 | x:5x1031 | | a = Mul(x, x)  b = Mul(a, x)  s = Softplus(b)  l = Log(s)  m = Mish(b)"
+    " y = Add(l, m)",
     attention("cudnn.attention", "fp16", "2x3x130x64", "2x3x77x64"),
     attention("cudnn.attention", "bf16", "1x4x67x128", "1x2x67x128"),
     attention("cublas.attention chunk_mib=1", "fp16", "1x1x700x512", "1x1x1000x512"),
