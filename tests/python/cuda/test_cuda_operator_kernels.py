@@ -48,7 +48,6 @@ def test_operator_has_a_kernel(name, arch):
     assert not any(step["on_host"] for step in steps)
 
 
-@pytest.mark.xfail(run=False, reason="NVRTC 13.0 never finishes a floored integer division")
 @pytest.mark.parametrize("kind", ["int8", "int32", "int64", "uint64"])
 def test_a_floored_division_compiles(kind, tmp_path):
     """In a process of its own, because the fault is a compilation that never ends."""

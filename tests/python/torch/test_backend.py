@@ -105,8 +105,6 @@ def rotary(x, y, n):
 
 @pytest.mark.parametrize("function", [arithmetic, movement, layers, rotary])
 def test_operators(function, device, builds, caplog):
-    if (function, device) == (arithmetic, "cuda"):
-        pytest.xfail("NVRTC 13.0 never finishes a floored integer division")
     x, y = torch.randn(2, 4, 6, 8, device=device), torch.randn(2, 4, 6, 8, device=device)
     n = torch.randint(8, x.shape, device=device)
     assert_same(compiled(function)(x, y, n), function(x, y, n))

@@ -3,20 +3,41 @@
 
 #include "codegen/common.cuh"
 
+// Divisions are assembly, special cases included, so that they have no branches. NVRTC 13.0 gives a 32-bit shortcut to
+// each 64-bit division that it sees. In a floored division, (a - a mod b) / b, it then never finishes, or loses the
+// last lane's quotient. A GPU does not trap on a divisor of zero.
 INLINE int64_t integer_div(int64_t a, int64_t b) {
-    return b == 0 ? 0 : b == -1 ? (int64_t)(0 - (uint64_t)a) : a / b;
+    int64_t quotient;
+    asm("{.reg .pred p; .reg .s64 q, n; div.s64 q, %1, %2; neg.s64 n, %1;"
+        "setp.eq.s64 p, %2, -1; selp.s64 q, n, q, p; setp.eq.s64 p, %2, 0; selp.s64 %0, 0, q, p;}"
+        : "=l"(quotient)
+        : "l"(a), "l"(b));
+    return quotient;
 }
 
 INLINE uint64_t integer_div(uint64_t a, uint64_t b) {
-    return b == 0 ? 0 : a / b;
+    uint64_t quotient;
+    asm("{.reg .pred p; .reg .u64 q; div.u64 q, %1, %2; setp.eq.u64 p, %2, 0; selp.u64 %0, 0, q, p;}"
+        : "=l"(quotient)
+        : "l"(a), "l"(b));
+    return quotient;
 }
 
 INLINE int64_t integer_rem(int64_t a, int64_t b) {
-    return b == 0 || b == -1 ? 0 : a % b;
+    int64_t rest;
+    asm("{.reg .pred p; .reg .s64 r; rem.s64 r, %1, %2;"
+        "setp.eq.s64 p, %2, 0; setp.eq.or.s64 p, %2, -1, p; selp.s64 %0, 0, r, p;}"
+        : "=l"(rest)
+        : "l"(a), "l"(b));
+    return rest;
 }
 
 INLINE uint64_t integer_rem(uint64_t a, uint64_t b) {
-    return b == 0 ? 0 : a % b;
+    uint64_t rest;
+    asm("{.reg .pred p; .reg .u64 r; rem.u64 r, %1, %2; setp.eq.u64 p, %2, 0; selp.u64 %0, 0, r, p;}"
+        : "=l"(rest)
+        : "l"(a), "l"(b));
+    return rest;
 }
 
 INLINE uint64_t integer_pow(uint64_t a, uint64_t b) {
