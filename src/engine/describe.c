@@ -31,7 +31,7 @@ static void describe_settings(text *to, const ingot_options *options, const char
 
 static void describe_options(text *to, const ingot_options *options) {
     text_print(to, "\"options\":{");
-    describe_member(to, "precision", precision_name(options->precision));
+    describe_member(to, "precision", precision_name(options));
     describe_settings(to, options, "io_type", "io-type");
     describe_settings(to, options, "keep_fp32", "keep-fp32");
     describe_settings(to, options, "pad", "pad");

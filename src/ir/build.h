@@ -31,6 +31,9 @@ node *ir_with(graph *g, elementwise_op op, node *a, double value);
 /* All three operands are fp32, so that codes are cast to it before they are dequantised. */
 node *ir_quantize(graph *g, node *x, node *scale, node *zero_point, dtype to);
 node *ir_dequantize(graph *g, node *x, node *scale, node *zero_point);
+/* These take fp32 too. */
+node *ir_saturate(graph *g, node *x, dtype to);
+node *ir_scale(graph *g, node *x, node *factor, dtype to);
 node *ir_bit_field(graph *g, node *bytes, node *shifts, dtype type);
 /* The elements that uint8 bytes hold along their last axis, lowest bits first. */
 node *ir_unpack(graph *g, node *bytes, dtype type);
@@ -61,6 +64,9 @@ node *ir_reduce(graph *g, node *x, axis_set axes, reduce_kind kind);
 node *ir_norm(graph *g, node *x, axis_set axes, bool centred, double epsilon);
 node *ir_norm_with(graph *g, node *x, const norm_attributes *how);
 node *ir_softmax(graph *g, node *x, axis_set axes, bool logarithm);
+/* `x` is not fixed. The second gives the fp32 scales of the first's result, with a last axis of size 1. */
+node *ir_quantize_rows(graph *g, node *x, dtype to);
+node *ir_row_scales(graph *g, node *codes);
 node *ir_scan(graph *g, node *x, int axis, reduce_kind kind);
 node *ir_sort(graph *g, node *x, int axis, bool descending);
 /* Only the first `count` positions, which is at most all. */

@@ -18,6 +18,10 @@ static node *rebuild_elementwise(graph *g, const node *like, node *const *inputs
         return ir_quantize(g, inputs[0], inputs[1], inputs[2], like->type);
     if (op == OP_DEQUANTIZE)
         return ir_dequantize(g, inputs[0], inputs[1], inputs[2]);
+    if (op == OP_SATURATE)
+        return ir_saturate(g, inputs[0], like->type);
+    if (op == OP_SCALE)
+        return ir_scale(g, inputs[0], inputs[1], like->type);
     if (op == OP_BIT_FIELD)
         return ir_bit_field(g, inputs[0], inputs[1], like->type);
     if (op == OP_WHERE)
@@ -57,6 +61,7 @@ node *ir_rebuild(graph *g, const node *like, node *const *inputs) {
     case PRIMITIVE_REDUCE: return ir_reduce(g, inputs[0], how->reduce.axes, how->reduce.kind);
     case PRIMITIVE_NORM: return ir_norm_with(g, inputs[0], &how->norm);
     case PRIMITIVE_SOFTMAX: return ir_softmax(g, inputs[0], how->softmax.axes, how->softmax.logarithm);
+    case PRIMITIVE_QUANTIZE_ROWS: return ir_quantize_rows(g, inputs[0], like->type);
     case PRIMITIVE_SCAN: return ir_scan(g, inputs[0], how->scan.axis, how->scan.kind);
     case PRIMITIVE_SORT:
         return ir_top(g, inputs[0], how->sort.axis, how->sort.descending, like->shape.dims[how->sort.axis]);

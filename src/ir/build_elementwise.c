@@ -141,6 +141,16 @@ node *ir_dequantize(graph *g, node *x, node *scale, node *zero_point) {
     return apply_scale(g, OP_DEQUANTIZE, INGOT_FLOAT32, x, scale, zero_point);
 }
 
+node *ir_saturate(graph *g, node *x, dtype to) {
+    return graph_is_halted(g) || !x ? NULL : apply(g, OP_SATURATE, to, (node *[ARITY_MAX]){x});
+}
+
+node *ir_scale(graph *g, node *x, node *factor, dtype to) {
+    if (!dtype_is_half(to))
+        return ir_cast(g, ir_binary(g, OP_MUL, x, factor), to);
+    return graph_is_halted(g) || !x || !factor ? NULL : apply(g, OP_SCALE, to, (node *[ARITY_MAX]){x, factor});
+}
+
 node *ir_bit_field(graph *g, node *bytes, node *shifts, dtype type) {
     if (graph_is_halted(g) || !bytes || !shifts || !graph_check_same_type(g, bytes, shifts))
         return NULL;

@@ -169,6 +169,7 @@ node *ir_attention(graph *g, node *q, node *k, node *v, bool has_bias, node *bia
     attributes_clear(&kept)->attention.scale = how->scale;
     kept.attention.causal = how->causal;
     kept.attention.zero_masked = how->zero_masked;
+    kept.attention.eight_bits = how->eight_bits;
     kept.attention.causal_offset = how->causal ? how->causal_offset : 0;
     node *inputs[] = {q, k, v, has_bias ? ir_broadcast(g, bias, scores) : NULL};
     return graph_intern(g, &(node_form){PRIMITIVE_ATTENTION, q->type, &to, inputs, has_bias ? 4 : 3, &kept});

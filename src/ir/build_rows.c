@@ -91,6 +91,24 @@ node *ir_softmax(graph *g, node *x, axis_set axes, bool logarithm) {
     return graph_intern_unary(g, PRIMITIVE_SOFTMAX, x, &x->shape, &how);
 }
 
+node *ir_quantize_rows(graph *g, node *x, dtype to) {
+    if (graph_is_halted(g) || !x)
+        return NULL;
+    attributes how;
+    attributes_clear(&how)->softmax.axes = 1u << (x->shape.rank - 1);
+    return graph_intern(g, &(node_form){PRIMITIVE_QUANTIZE_ROWS, to, &x->shape, &x, 1, &how});
+}
+
+node *ir_row_scales(graph *g, node *codes) {
+    if (graph_is_halted(g) || !codes)
+        return NULL;
+    shape to = codes->shape;
+    to.dims[to.rank - 1] = 1;
+    attributes how;
+    attributes_clear(&how)->result.index = 0;
+    return graph_intern(g, &(node_form){PRIMITIVE_RESULT, INGOT_FLOAT32, &to, &codes, 1, &how});
+}
+
 node *ir_scan(graph *g, node *x, int axis, reduce_kind kind) {
     if (graph_is_halted(g) || !x || !graph_check_axis(g, x, axis))
         return NULL;

@@ -69,6 +69,8 @@ scalar elementwise_apply(elementwise_op op, dtype operand_type, dtype result_typ
         return scalar_cast(operands[0], operand_type, result_type);
     if (op == OP_QUANTIZE)
         return quantize((float)operands[0].f, (float)operands[1].f, (float)operands[2].f, result_type);
+    if (op == OP_SATURATE)
+        return quantize((float)operands[0].f, 1, 0, result_type);
     if (op == OP_BIT_FIELD)
         return scalar_load(result_type, &(uint8_t){(uint8_t)(operands[0].i >> (operands[1].i & 7))}, 0);
     if (op == OP_WHERE)

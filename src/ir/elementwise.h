@@ -25,11 +25,14 @@ enum elementwise_trait {
  * double, and for integers int64_t or (for uint64 alone) uint64_t, with U the unsigned one. An integer result then
  * wraps to its node's type. Each user defines the helpers: integer_div and integer_rem give 0 for a divisor of zero and
  * never trap, and integer_pow gives 0 for a negative power of anything but 1 and -1.
- * WHERE's first operand is a bool. Three operations convert to their node's type, and have no expression:
+ * WHERE's first operand is a bool. Four operations convert to their node's type, and have no expression:
  *   CAST       see scalar_cast
  *   QUANTIZE   a / b + c in fp32, saturated to a type of at most 8 bits. For an integer type the quotient is rounded
  *              first, and NaN gives the lowest value
- *   BIT_FIELD  the element of a packed type that starts at bit b of the byte a */
+ *   SATURATE   QUANTIZE with a scale of 1 and no zero point, where Ingot chose to quantise, so that its operand may be
+ *              approximate
+ *   BIT_FIELD  the element of a packed type that starts at bit b of the byte a
+ * SCALE multiplies fp32 operands, and gives any float type with no rounding of its own. A plan has it as MUL. */
 /* clang-format off */
 #define ELEMENTWISE_TABLE(X) \
     X(CAST, cast, 1, EW_FI, a, a) \
@@ -84,7 +87,9 @@ enum elementwise_trait {
     X(WHERE, where, 3, EW_FI, a != 0 ? b : c, a ? b : c) \
     X(QUANTIZE, quantize, 3, EW_EXACT, a, 0) \
     X(DEQUANTIZE, dequantize, 3, EW_F, (a - c) * b, 0) \
-    X(BIT_FIELD, bit_field, 2, EW_I, 0, a)
+    X(BIT_FIELD, bit_field, 2, EW_I, 0, a) \
+    X(SATURATE, saturate, 1, EW_F, a, 0) \
+    X(SCALE, scale, 2, EW_F, a * b, 0)
 /* clang-format on */
 
 #define ELEMENTWISE_ID(id, name, arity, traits, on_floats, on_integers) OP_##id,
@@ -100,7 +105,7 @@ typedef struct elementwise_row {
 extern const elementwise_row elementwise_rows[ELEMENTWISE_COUNT];
 
 static inline bool elementwise_converts(elementwise_op op) {
-    return op == OP_CAST || op == OP_QUANTIZE || op == OP_BIT_FIELD;
+    return op == OP_CAST || op == OP_QUANTIZE || op == OP_SATURATE || op == OP_BIT_FIELD;
 }
 
 /* `operand_type` is that of the last operand. Floats are computed in double, and only a conversion rounds them. */

@@ -116,6 +116,17 @@ static inline bool node_is_quantized_product(const node *n) {
     return (node_is(n, PRIMITIVE_CONV) || node_is(n, PRIMITIVE_MATMUL)) && n->input_count == QUANTIZED_OPERANDS;
 }
 
+/* Whether it is this product, in its float form. */
+static inline bool node_is_unquantized(const node *n, primitive_id id) {
+    return node_is(n, id) && !node_is_quantized_product(n);
+}
+
+/* Whether it is a norm along one axis, of this length. */
+static inline bool node_normalises_rows(const node *n, int64_t length) {
+    const axis_set axes = node_is(n, PRIMITIVE_NORM) ? n->attributes->norm.axes : 0;
+    return __builtin_popcount(axes) == 1 && n->shape.dims[__builtin_ctz(axes)] == length;
+}
+
 /* What a BROADCAST repeats; any other node itself. */
 static inline node *node_unbroadcast(node *n) {
     return node_is(n, PRIMITIVE_BROADCAST) ? n->inputs[0] : n;

@@ -27,6 +27,7 @@ static const primitive primitives[PRIMITIVE_COUNT] = {
     ROW(REDUCE, "reduce", PRIMITIVE_IS_ROW, reduce_reference),
     ROW(NORM, "norm", PRIMITIVE_IS_ROW, norm_reference),
     ROW(SOFTMAX, "softmax", PRIMITIVE_IS_ROW, softmax_reference),
+    ROW(QUANTIZE_ROWS, "quantize_rows", PRIMITIVE_IS_ROW),
     ROW(SCAN, "scan", PRIMITIVE_IS_OPAQUE, scan_reference),
     ROW(SORT, "sort", PRIMITIVE_IS_OPAQUE, sort_reference),
     ROW(CONV, "conv", PRIMITIVE_IS_PRODUCT, conv_reference, conv_sample),
@@ -55,6 +56,16 @@ axis_set primitive_row_axes(primitive_id id, const attributes *of) {
 
 double norm_spread(const norm_attributes *how, double variance) {
     return sqrt(!how->clamped ? variance + how->epsilon : variance < how->epsilon ? how->epsilon : variance);
+}
+
+float row_scale(dtype codes, const scalar *row, int64_t count) {
+    double squares = 0, largest = 0;
+    for (int64_t i = 0; i < count; i++) {
+        squares += row[i].f * row[i].f;
+        largest = fmax(largest, fabs(row[i].f));
+    }
+    const double magnitude = dtype_is_float(codes) || isnan(squares) ? sqrt(squares) : largest;
+    return (float)((magnitude < ROW_MAGNITUDE_MIN ? ROW_MAGNITUDE_MIN : magnitude) / dtype_row_of(codes)->highest);
 }
 
 int64_t fourier_radix(int64_t length, int64_t preferred) {

@@ -87,11 +87,13 @@ typedef enum primitive_id {
     /* These two have several results (ir/call.h). The node itself is the first that has elements. */
     PRIMITIVE_LOOP,
     PRIMITIVE_CUSTOM,
-    /* (a LOOP or a CUSTOM): its result number `index`. */
+    /* (a LOOP or a CUSTOM): its result number `index`. (A QUANTIZE_ROWS): its scales. */
     PRIMITIVE_RESULT,
     /* (a [M, K], bytes, scales [blocks, N], zero points [blocks, N]), all fp32 but the bytes: a times the matrix whose
      * elements are (code - zero point) * scale, with 4-bit codes two to a byte. */
     PRIMITIVE_PACKED_MATMUL,
+    /* The 8-bit codes of each line along the last axis, which `softmax.axes` names, divided by its row_scale. */
+    PRIMITIVE_QUANTIZE_ROWS,
     PRIMITIVE_COUNT
 } primitive_id;
 
@@ -134,6 +136,7 @@ typedef struct attention_attributes {
     double scale;
     bool causal;      /* query i sees keys 0 to i + causal_offset */
     bool zero_masked; /* a row whose softmax is NaN because every score is minus infinity gives zeros */
+    bool eight_bits;  /* a kernel may follow the recipe of ir/reference_attention8.c */
     int64_t causal_offset;
 } attention_attributes;
 
@@ -257,7 +260,7 @@ typedef union attributes {
 
 enum primitive_trait {
     PRIMITIVE_IS_VIEW = 1 << 0,    /* the result is its operand under other strides, or nearly (RESHAPE) */
-    PRIMITIVE_IS_ROW = 1 << 1,     /* works on rows of one operand: REDUCE, NORM, SOFTMAX */
+    PRIMITIVE_IS_ROW = 1 << 1,     /* works on rows of one operand: REDUCE, NORM, SOFTMAX, QUANTIZE_ROWS */
     PRIMITIVE_IS_PRODUCT = 1 << 2, /* CONV, both MATMULs, ATTENTION */
     PRIMITIVE_IS_OPAQUE = 1 << 3,  /* fuses with nothing: SCATTER, SCAN, SORT, and all from HOST on */
     PRIMITIVE_IS_DENSE = 1 << 4,   /* opaque, and its tensors are row-major, aligned and stored as their own types */
@@ -282,6 +285,13 @@ axis_set primitive_row_axes(primitive_id id, const attributes *of);
 
 /* What a norm divides a row of this variance by. */
 double norm_spread(const norm_attributes *how, double variance);
+
+/* Rows of less than this count as this, since their squares vanish in fp32. */
+#define ROW_MAGNITUDE_MIN 0x1p-60f
+
+/* The scale of a row of 8-bit codes. Integers spend their range on the largest magnitude. A float type has range to
+ * spare, and takes the row's length, which also bounds whatever a matrix makes of the row. */
+float row_scale(dtype codes, const scalar *row, int64_t count);
 
 /* The radix of a transform's next pass: the largest factor up to `preferred`, or failing that the least prime one. */
 int64_t fourier_radix(int64_t length, int64_t preferred);

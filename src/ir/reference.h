@@ -31,6 +31,7 @@ REFERENCE(conv_reference);
 REFERENCE(matmul_reference);
 REFERENCE(packed_matmul_reference);
 REFERENCE(attention_reference);
+REFERENCE(attention8_reference);
 REFERENCE(random_reference);
 REFERENCE(suppress_reference);
 REFERENCE(roi_align_reference);
@@ -41,6 +42,7 @@ SAMPLE(conv_sample);
 SAMPLE(matmul_sample);
 SAMPLE(packed_matmul_sample);
 SAMPLE(attention_sample);
+SAMPLE(attention8_sample);
 
 /* Runs the statement for each point of a shape that has elements, in row-major order. */
 #define FOR_EACH_POINT(coords, of)                                                                                     \

@@ -45,7 +45,7 @@ static void read_zero_points(const tensor *inputs, int input_count, int64_t colu
 
 static double dot(line a, line b, int64_t count) {
     double total = 0;
-    if (a.of->type == INGOT_FLOAT32 && b.of->type == INGOT_FLOAT32)
+    if (a.of->type == INGOT_FLOAT32 && b.of->type == INGOT_FLOAT32 && !a.zero_point && !b.zero_point)
         for (int64_t i = 0; i < count; i++)
             total += line_get_float32(a, i) * line_get_float32(b, i);
     else
@@ -54,10 +54,10 @@ static double dot(line a, line b, int64_t count) {
     return total;
 }
 
-/* Replaces 16-bit operands with fp32 copies, which `dot` reads several times faster. */
+/* Replaces narrow floats with fp32 copies, which `dot` reads several times faster. */
 static status widen(tensor *operands, int count, arena *scratch) {
     for (tensor *x = operands; x < operands + count; x++) {
-        if (!dtype_is_half(x->type))
+        if (!dtype_is_float(x->type) || dtype_size(x->type) > 2)
             continue;
         float *values = ARENA_NEW(scratch, float, shape_elements(&x->shape));
         TRY_ALLOC(values);
@@ -190,12 +190,16 @@ static void attend(const attention_attributes *how, const tensor *inputs, bool h
 }
 
 SAMPLE(attention_sample) {
+    if (how->attention.eight_bits)
+        return attention8_sample(how, inputs, input_count, coords);
     double element;
     attend(&how->attention, inputs, input_count == 4, coords, 1, &element);
     return element;
 }
 
 REFERENCE(attention_reference) {
+    if (how->attention.eight_bits)
+        return attention8_reference(how, inputs, input_count, result, memory);
     arena scratch = {.allocator = memory};
     tensor operands[] = {inputs[0], inputs[1], inputs[2], inputs[input_count - 1]};
     int64_t width = result->shape.dims[3];

@@ -32,7 +32,8 @@ static node *align_attention(graph *g, const node *n, int64_t multiple) {
 }
 
 static node *align_product(rewriting *r, node *n) {
-    if (!(n->op->traits & PRIMITIVE_IS_PRODUCT) || !dtype_is_float(n->type) || n->type == INGOT_FLOAT64)
+    if (!(n->op->traits & PRIMITIVE_IS_PRODUCT) || !dtype_is_float(n->type) || n->type == INGOT_FLOAT64 ||
+        node_is_quantized_product(n))
         return NULL;
     int64_t multiple = r->options->target.product_alignment_bytes / dtype_size(precision_working_type(r->options, n));
     bool convolves = node_is(n, PRIMITIVE_CONV);

@@ -25,7 +25,8 @@ static node *unfold(graph *g, node *y, shape to, int64_t width) {
 }
 
 static node *rule(rewriting *r, node *n) {
-    if (!node_is(n, PRIMITIVE_CONV) || n->shape.rank != 4 || !dtype_is_half(precision_working_type(r->options, n)))
+    if (!node_is_unquantized(n, PRIMITIVE_CONV) || n->shape.rank != 4 ||
+        !dtype_is_half(precision_working_type(r->options, n)))
         return NULL;
     conv_attributes how = n->attributes->conv;
     node *x = n->inputs[0], *weights = n->inputs[1], *filters[PIXELS];

@@ -40,11 +40,20 @@ static node *added_bias(const node *n, const node *matmul) {
 }
 
 static bool is_projection(const node *n) {
-    if (!node_is(n, PRIMITIVE_MATMUL) || n->constant || !n->inputs[1]->constant || columns_of(n) % COLUMN_MULTIPLE)
+    if (!node_is_unquantized(n, PRIMITIVE_MATMUL) || n->constant || !n->inputs[1]->constant ||
+        columns_of(n) % COLUMN_MULTIPLE)
         return false;
     const node *weights = node_unbroadcast(n->inputs[1]);
     return node_elements(weights) == columns_of(n->inputs[0]) * columns_of(n) && columns_of(weights) == columns_of(n) &&
            weights->shape.dims[weights->shape.rank - 2] == columns_of(n->inputs[0]);
+}
+
+/* The merged product has the name of its first member, and so whatever precision that is given. */
+static bool suits_precision_of(const pass_options *options, const node *first, const node *matmul) {
+    if (options->eight_bits && options->keeps_half(options->user, matmul->origin) &&
+        !options->keeps_half(options->user, first->origin))
+        return false;
+    return precision_working_type(options, first) == precision_working_type(options, matmul);
 }
 
 static status join_group(rewriting *r, const node *matmul) {
@@ -55,7 +64,7 @@ static status join_group(rewriting *r, const node *matmul) {
     if (result->feeds_arithmetic)
         return NULL;
     if (!*into || (*into)->count == PROJECTIONS_MAX ||
-        precision_working_type(r->options, (*into)->members[0]->matmul) != precision_working_type(r->options, matmul))
+        !suits_precision_of(r->options, (*into)->members[0]->matmul, matmul))
         TRY_ALLOC(*into = ARENA_NEW(&r->scratch, group, 1));
     TRY_ALLOC(result->projection = ARENA_NEW(&r->scratch, projection, 1));
     *result->projection = (projection){matmul, node_unbroadcast(matmul->inputs[1]), bias, *into, (*into)->columns};
@@ -89,6 +98,7 @@ static node *merge(graph *g, const group *of, node *x) {
         biases[i] = member->bias ? ir_broadcast(g, ir_reshape(g, member->bias, SHAPE(columns_of(member->bias))), row)
                                  : ir_filled(g, x->type, row, 0);
     }
+    g->origin = of->members[0]->matmul->origin;
     node *product = ir_matmul(g, x, ir_concat(g, weights, of->count, x->shape.rank - 1));
     return ir_binary(g, OP_ADD, product, ir_concat(g, biases, of->count, 0));
 }

@@ -19,5 +19,10 @@ status passes_run(graph *g, node **roots, size_t root_count, const pass_options 
         if (!passes[i].optimises || !options->plain)
             chosen[count++] = passes[i].pass;
     TRY(rewrite_graph(g, roots, root_count, options, chosen, count));
+    TRY(precision_assign(g, roots, root_count, options));
+    if (!(options->target.quantized_types & DTYPE_BIT(options->eight_bits)))
+        return NULL;
+    /* Only products that 16 bits would suit are quantised. */
+    TRY(rewrite_graph(g, roots, root_count, options, (const rewrite_pass *[]){&quantize_layers_pass}, 1));
     return precision_assign(g, roots, root_count, options);
 }

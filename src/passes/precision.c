@@ -40,13 +40,25 @@ static bool is_narrowable(dtype type) {
     return type == INGOT_FLOAT32 || dtype_is_half(type);
 }
 
+dtype precision_type(precision asked, const target *device, dtype own) {
+    switch (asked) {
+    case PRECISION_DEFAULT: return own;
+    case PRECISION_FP16: return INGOT_FLOAT16;
+    case PRECISION_BF16: return INGOT_BFLOAT16;
+    case PRECISION_ANY_HALF:
+        return dtype_is_half(own)                                  ? own
+               : device->product_types & DTYPE_BIT(INGOT_BFLOAT16) ? INGOT_BFLOAT16
+                                                                   : INGOT_FLOAT16;
+    case PRECISION_FP32:
+    case PRECISION_TF32: break;
+    }
+    return INGOT_FLOAT32;
+}
+
 dtype precision_working_type(const pass_options *options, const node *n) {
     if (!is_narrowable(n->type))
         return n->type;
-    dtype asked = options->precision == PRECISION_DEFAULT ? n->type
-                  : options->precision == PRECISION_FP16  ? INGOT_FLOAT16
-                  : options->precision == PRECISION_BF16  ? INGOT_BFLOAT16
-                                                          : INGOT_FLOAT32;
+    dtype asked = precision_type(options->precision, &options->target, n->type);
     if (!(options->target.product_types & DTYPE_BIT(asked)))
         return INGOT_FLOAT32;
     return options->keeps_fp32 && n->origin && options->keeps_fp32(options->user, n->origin) ? INGOT_FLOAT32 : asked;
@@ -73,18 +85,22 @@ static bool applies_any(const node *n, const elementwise_op *ops, size_t count) 
 /* Whether the result grows in step with the operands: sums, scales, clamps and moves. */
 static bool carries_magnitude(const node *n) {
     return only_moves(n) || node_is(n, PRIMITIVE_REDUCE) ||
-           APPLIES_ANY(n, OP_CAST, OP_NEG, OP_ADD, OP_SUB, OP_MUL, OP_DIV, OP_MIN, OP_MAX, OP_WHERE, OP_DEQUANTIZE);
+           APPLIES_ANY(n, OP_CAST, OP_NEG, OP_ADD, OP_SUB, OP_MUL, OP_DIV, OP_MIN, OP_MAX, OP_WHERE, OP_DEQUANTIZE,
+                       OP_SCALE);
 }
 
 /* ---- What a value is ---- */
 
 static bool is_activation_function(const node *n) {
     if (node_is(n, PRIMITIVE_ELEMENTWISE))
-        return !APPLIES_ANY(n, OP_CAST, OP_NEG, OP_ABS, OP_SQRT, OP_POW, OP_ADD, OP_SUB, OP_MUL, OP_DIV, OP_DEQUANTIZE);
+        return !APPLIES_ANY(n, OP_CAST, OP_NEG, OP_ABS, OP_SQRT, OP_POW, OP_ADD, OP_SUB, OP_MUL, OP_DIV, OP_DEQUANTIZE,
+                            OP_SCALE);
     return node_is(n, PRIMITIVE_NORM) || node_is(n, PRIMITIVE_SOFTMAX) || node_is(n, PRIMITIVE_RECURRENT);
 }
 
 static provenance provenance_of(const node *n, const precision_facts *facts) {
+    if (node_applies(n, OP_SATURATE) || node_is(n, PRIMITIVE_QUANTIZE_ROWS))
+        return n->fixed ? FROM_INPUTS : FROM_LAYERS;
     if (n->fixed || !dtype_is_float(n->type))
         return FROM_INPUTS;
     provenance latest = is_linear_product(n) ? FROM_PRODUCTS : FROM_INPUTS;
@@ -159,7 +175,7 @@ static bool changes_coordinates(const node *n) {
 
 /* Whether a product makes positions or a spectrum, and not a layer's activations. */
 static bool needs_exact_product(const node *n, const precision_facts *facts) {
-    if (!is_linear_product(n) || !is_narrowable(n->type))
+    if (!is_linear_product(n) || !is_narrowable(n->type) || node_is_quantized_product(n))
         return false;
     const precision_facts *own = &facts[n->id];
     bool precedes_layers = own->provenance < FROM_LAYERS;
@@ -265,7 +281,8 @@ static void settle_needs(const pass_options *options, node *n, precision_facts *
 
 /* Whether it comes from nothing but integers, constants, statistics and fp32 products: a mask or a coordinate. */
 static bool is_derived(const node *n, const precision_facts *facts) {
-    if (!dtype_is_float(n->type) || n->fixed || accumulates(n) || node_is(n, PRIMITIVE_FOURIER))
+    if (!dtype_is_float(n->type) || n->fixed || accumulates(n) || node_is(n, PRIMITIVE_FOURIER) ||
+        (node_is(n, PRIMITIVE_RESULT) && node_is(n->inputs[0], PRIMITIVE_QUANTIZE_ROWS)))
         return true;
     bool derived = n->input_count && !(n->op->traits & PRIMITIVE_IS_PRODUCT);
     for (int i = 0; derived && i < n->input_count; i++)
@@ -297,7 +314,7 @@ static dtype exact_half(const node *n) {
 static dtype choose_storage(const pass_options *options, const node *n, const precision_facts *facts) {
     if (!n->input_count || !is_narrowable(n->type) || n->op->traits & PRIMITIVE_IS_DENSE)
         return n->type;
-    if (!options->target.stores_half)
+    if (!options->target.stores_half || node_is_quantized_product(n)) /* sums that are not yet scaled */
         return INGOT_FLOAT32;
     if (facts->wanted && !facts->has_other_user)
         return facts->wanted;

@@ -1,6 +1,7 @@
 /* Folds dequantising into the products that the target can take on 8-bit operands, with the scales after the sum, and
  * turns the quantised products that it cannot take into exact float ones. */
 #include "passes/match.h"
+#include "passes/symmetric_products.h"
 
 enum {
     VIEWS_MAX = 8,
@@ -65,10 +66,15 @@ static bool has_narrow_groups(const node *n) {
 }
 
 /* Whether the target would run `n` on these operands. */
-static bool is_taken(const target *device, const node *n, const node *left, const node *right, const node *right_zero) {
+static bool is_taken(const rewriting *r, const node *n, node *const *operands) {
+    const target *device = &r->options->target;
+    const node *left = operands[0], *right = operands[1];
     dtype_set types = DTYPE_BIT(left->type) | DTYPE_BIT(right->type);
-    return (device->quantized_types & types) == types && !left->constant && right->constant && right_zero->constant &&
-           !has_narrow_groups(n);
+    if ((device->quantized_types & types) != types || left->constant || !operands[3]->constant)
+        return false;
+    if (device->symmetric_products)
+        return right->fixed && dtype_is_float(n->type) && symmetric_product_suits(r->g, n, operands);
+    return right->constant && !has_narrow_groups(n);
 }
 
 static node *fold_operands(rewriting *r, node *n) {
@@ -76,8 +82,7 @@ static node *fold_operands(rewriting *r, node *n) {
     const bool convolves = node_is(n, PRIMITIVE_CONV);
     const int last = n->shape.rank - 1, column = convolves ? 0 : last;
     quantized a, b;
-    if (!match_dequantized(g, n->inputs[0], 0, &a) || !match_dequantized(g, n->inputs[1], 0, &b) ||
-        !is_taken(&r->options->target, n, a.codes, b.codes, b.zero))
+    if (!match_dequantized(g, n->inputs[0], 0, &a) || !match_dequantized(g, n->inputs[1], 0, &b))
         return NULL;
     const int64_t columns = b.codes->shape.dims[column];
     node *a_zero = varying_along(a.zero, 0), *b_zero = varying_along(b.zero, 1u << column);
@@ -87,10 +92,12 @@ static node *fold_operands(rewriting *r, node *n) {
         (convolves ? node_elements(b.codes) / columns : a.codes->shape.dims[last]) > DEPTH_MAX)
         return NULL;
     node *operands[] = {a.codes, b.codes, a_zero, b_zero};
+    if (!is_taken(r, n, operands))
+        return NULL;
     node *sums = convolves ? ir_quantized_conv(g, operands, &n->attributes->conv, INGOT_FLOAT32)
                            : ir_quantized_matmul(g, operands, INGOT_FLOAT32);
     node *scale = ir_binary(g, OP_MUL, a_scale, convolves ? ir_move_axis(g, b_scale, 0, 1) : b_scale);
-    return ir_cast(g, ir_binary(g, OP_MUL, sums, scale), n->type);
+    return ir_scale(g, sums, scale, n->type);
 }
 
 /* Sums that are wanted only as floats need not be integers on the way. */
@@ -116,8 +123,10 @@ const rewrite_pass fold_quantized_pass = {.rule = fold};
 static node *expand(rewriting *r, node *n) {
     graph *g = r->g;
     node **in = n->inputs;
-    if (!node_is_quantized_product(n) || is_taken(&r->options->target, n, in[0], in[1], in[3]))
+    if (!node_is_quantized_product(n))
         return NULL;
+    if (is_taken(r, n, in))
+        return r->options->target.symmetric_products ? symmetric_product(g, n) : NULL;
     node *left = ir_centre(g, in[0], in[2]);
     if (node_is(n, PRIMITIVE_MATMUL))
         return ir_exact_matmul(g, left, ir_centre(g, in[1], in[3]), n->type);

@@ -125,14 +125,14 @@ static node *permuted_scores(attention *a, node *n, const int *permutation) {
         return ir_rebuild(g, n, inputs);
     }
     n = ir_transpose(g, n, permutation);
-    if (!n || !swaps_matrix_axes(n) || !node_is(n->inputs[0], PRIMITIVE_MATMUL))
+    if (!n || !swaps_matrix_axes(n) || !node_is_unquantized(n->inputs[0], PRIMITIVE_MATMUL))
         return n;
     node *const *operands = n->inputs[0]->inputs;
     return ir_matmul(g, transpose_matrices(g, operands[1]), transpose_matrices(g, operands[0]));
 }
 
 static bool find_product(attention *a, node *n) {
-    if (node_is(n, PRIMITIVE_MATMUL)) {
+    if (node_is_unquantized(n, PRIMITIVE_MATMUL)) {
         a->product = n;
         return true;
     }
@@ -339,7 +339,7 @@ static node *match_attention(rewriting *r, node *weights, node *v) {
 static node *recognise_attention(rewriting *r, node *n) {
     if (node_is(n, PRIMITIVE_ATTENTION))
         return simplify_attention(r, n);
-    if (!node_is(n, PRIMITIVE_MATMUL) || n->type == INGOT_FLOAT64)
+    if (!node_is_unquantized(n, PRIMITIVE_MATMUL) || n->type == INGOT_FLOAT64)
         return NULL;
     graph *g = r->g;
     if (weighs_one_key(n->inputs[0]))

@@ -62,7 +62,6 @@ static status list_graph(rewriting *r, node **roots, size_t root_count) {
 static status rewrite_all(rewriting *r, node **roots, size_t root_count, const rewrite_pass *pass) {
     if (r->changed)
         TRY(list_graph(r, roots, root_count));
-    r->state = NULL;
     if (pass->analyse)
         TRY(pass->analyse(r));
     for (size_t i = 0; i < r->order.count; i++)
@@ -80,8 +79,12 @@ status rewrite_graph(graph *g, node **roots, size_t root_count, const pass_optio
     rewriting r = {g, options, {.allocator = g->arena.allocator}, .changed = true};
     const char *origin = g->origin;
     status failure = NULL;
-    for (size_t i = 0; i < pass_count && !failure; i++)
+    for (size_t i = 0; i < pass_count && !failure; i++) {
+        r.state = NULL;
         failure = rewrite_all(&r, roots, root_count, passes[i]);
+        if (r.state && passes[i]->finish)
+            passes[i]->finish(&r);
+    }
     g->origin = origin;
     arena_release(&r.scratch);
     return failure;

@@ -25,6 +25,8 @@ typedef struct rewrite_pass {
     status (*analyse)(rewriting *);
     /* Sees each node after its inputs were rewritten. Returns an equal value, or NULL to keep the node. */
     node *(*rule)(rewriting *, node *);
+    /* Releases what the state holds outside `scratch`, if there is a state. May be NULL. */
+    void (*finish)(rewriting *);
 } rewrite_pass;
 
 /* Runs the passes in turn. A debug build verifies the graph after each. */
@@ -34,7 +36,7 @@ MUST_USE status rewrite_graph(graph *g, node **roots, size_t root_count, const p
 /* Whether more than one node or root read this value when the pass began. */
 bool rewrite_is_shared(const rewriting *r, const node *n);
 
-extern const rewrite_pass fold_quantized_pass, expand_quantized_pass, packed_matmuls_pass;
+extern const rewrite_pass fold_quantized_pass, expand_quantized_pass, packed_matmuls_pass, quantize_layers_pass;
 extern const rewrite_pass recognise_functions_pass, recognise_attention_pass, shuffled_conv_pass,
     shape_convolutions_pass, upsampled_conv_pass, folded_conv_pass, widen_heads_pass, merge_matmuls_pass,
     align_products_pass;

@@ -23,7 +23,7 @@ static node *reorder(const rewriting *r, node *n, int64_t places, int depth) {
     }
     if (rewrite_is_shared(r, n) || depth > EPILOGUE_DEPTH_MAX)
         return NULL;
-    if (node_is(n, PRIMITIVE_CONV) && n->attributes->conv.groups == 1 && n->inputs[1]->fixed)
+    if (node_is_unquantized(n, PRIMITIVE_CONV) && n->attributes->conv.groups == 1 && n->inputs[1]->fixed)
         return ir_rebuild(g, n, (node *[]){n->inputs[0], places_first(g, n->inputs[1], 0, places)});
     if (!node_is(n, PRIMITIVE_ELEMENTWISE))
         return NULL;

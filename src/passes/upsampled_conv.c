@@ -109,7 +109,7 @@ static node *rule(rewriting *r, node *n) {
     /* On a CPU, Winograd's method saves more. */
     if (!r->options->target.merges_weights)
         return NULL;
-    if (node_is(n, PRIMITIVE_CONV))
+    if (node_is_unquantized(n, PRIMITIVE_CONV))
         return split_into_phases(r->g, n);
     bool as_written = r->original->op == n->op && r->original->input_count == n->input_count;
     return node_is(n, PRIMITIVE_ELEMENTWISE) && n->input_count < 3 && as_written ? apply_to_phases(r, n) : NULL;

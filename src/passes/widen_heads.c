@@ -112,7 +112,7 @@ static node *widen_projection(rewriting *r, node *n) {
 
 /* The state is the attention that was widened last. */
 static node *widen_heads(rewriting *r, node *n) {
-    if (node_is(n, PRIMITIVE_MATMUL))
+    if (node_is_unquantized(n, PRIMITIVE_MATMUL))
         return widen_projection(r, n);
     node *trimmed = node_is(n, PRIMITIVE_ATTENTION) && n->type != INGOT_FLOAT64 ? widen_attention(r, n) : NULL;
     if (trimmed && trims_heads(trimmed))

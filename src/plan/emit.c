@@ -62,12 +62,39 @@ static void choose_order(const planner *p, const node *root, const fusion *fused
         order_move_last(root->shape.rank, order, facts->innermost);
 }
 
+static affine address_in(const view *destination, const index_map *map) {
+    affine at = {.offset = destination->offset};
+    for (int axis = 0; axis < destination->shape.rank; axis++)
+        affine_add_scaled(&at, &map->coords[axis], destination->strides[axis]);
+    return at;
+}
+
+/* That of the root's scales, or else of the value that it quantises. */
+static status place_second_store(planner *p, node *root, const fusion *fused, const product_axes *axes) {
+    instruction *store = program_second_store(&fused->program);
+    view *place;
+    if (store->kind == INSTRUCTION_SCALE_ROW) {
+        shape rows = root->shape;
+        rows.dims[rows.rank - 1] = 1;
+        TRY(planner_allocate(p, INGOT_FLOAT32, &rows, NULL, &place));
+        place->strides[rows.rank - 1] = 0;
+        facts_of(p, root)->results = place;
+    } else {
+        int order[RANK_MAX];
+        choose_order(p, fused->also_stored, fused, axes, order);
+        TRY(planner_reserve(p, fused->also_stored, order, &place));
+        facts_of(p, fused->also_stored)->place = place;
+    }
+    store->buffer = place->buffer;
+    store->stored = place->type;
+    store->at = address_in(place, &fused->root_map);
+    return NULL;
+}
+
 static void add_store(program *body, const index_map *root_map, const view *destination) {
     body->store.buffer = destination->buffer;
     body->store.stored = destination->type;
-    body->store.at = (affine){.offset = destination->offset};
-    for (int axis = 0; axis < destination->shape.rank; axis++)
-        affine_add_scaled(&body->store.at, &root_map->coords[axis], destination->strides[axis]);
+    body->store.at = address_in(destination, root_map);
     /* The store rounds as a final cast to its own type would. */
     const instruction *last = &body->instructions[body->instruction_count - 1];
     if (last->kind == INSTRUCTION_APPLY && last->op == OP_CAST && last->type == destination->type &&
@@ -93,6 +120,8 @@ static status emit_fused(planner *p, node *root, const fusion *fused, const view
         TRY(planner_reserve(p, root, order, &facts_of(p, root)->place));
         destination = facts_of(p, root)->place;
     }
+    if (program_second_store(&s.program))
+        TRY(place_second_store(p, root, fused, &axes));
     s.output = *destination;
     s.value = root;
     add_store(&s.program, &fused->root_map, destination);
@@ -124,7 +153,7 @@ static status compute(planner *p, node *root, const view *destination) {
     fusion fused;
     for (;;) {
         view *place;
-        TRY(fuse(p, root, &fused));
+        TRY(fuse(p, root, NULL, &fused));
         if (!fused.blocker)
             return emit_fused(p, root, &fused, destination);
         if (fused.blocker != root)
@@ -139,6 +168,16 @@ static status compute(planner *p, node *root, const view *destination) {
         if (place && !destination)
             return NULL;
     }
+}
+
+/* One step for a value and its codes, if the value's product can take both. */
+static status compute_with_codes(planner *p, node *n) {
+    node *codes = facts_of(p, n)->codes;
+    fusion fused;
+    TRY(fuse(p, codes, n, &fused));
+    if (!fused.blocker && node_is_quantized_product(fused.anchor) && program_second_store(&fused.program))
+        return emit_fused(p, codes, &fused, NULL);
+    return compute(p, n, NULL);
 }
 
 /* As PRIMITIVE_IS_DENSE promises. */
@@ -231,6 +270,8 @@ status planner_materialise(planner *p, node *n, view **out) {
         TRY(emit_opaque(p, n));
     else if (node_is(n, PRIMITIVE_CONCAT) && (facts_of(p, n)->houses || n->input_count > CONCAT_FUSED_PARTS_MAX))
         TRY(emit_parts(p, n));
+    else if (facts_of(p, n)->codes)
+        TRY(compute_with_codes(p, n));
     else
         TRY(compute(p, n, NULL));
     *out = facts_of(p, n)->place;

@@ -100,7 +100,7 @@ static int walk_elementwise(walker *w, node *n, const index_map *map, int guard)
     bool casts = node_applies(n, OP_CAST);
     if (casts && n->type == INGOT_FLOAT32 && dtype_computed(w->instructions[operands[0]].type) == INGOT_FLOAT32)
         return operands[0];
-    const elementwise_op op = n->attributes->elementwise.op;
+    const elementwise_op op = node_applies(n, OP_SCALE) ? OP_MUL : n->attributes->elementwise.op;
     return add_apply(w, op, elementwise_converts(op) ? n->type : dtype_computed(n->type), operands[0], operands[1],
                      operands[2]);
 }
@@ -242,6 +242,27 @@ static int walk_row(walker *w, node *n, const index_map *map) {
     return w->anchor_value = add(w, &row);
 }
 
+/* A norm over the same rows shares the step. */
+static int walk_quantized_rows(walker *w, node *n, const index_map *map) {
+    int value = n == w->root ? walk(w, n->inputs[0], map, NO_OPERAND) : stop_at(w, n);
+    if (value == STOPPED)
+        return STOPPED;
+    node *anchor = w->out->anchor;
+    for (int i = 0; i < w->nest.count; i++) {
+        bool along = map->coords[n->shape.rank - 1].strides[i];
+        if (anchor && (!node_is(anchor, PRIMITIVE_NORM) || w->out->program.loops[i].reduced != along))
+            return stop_at(w, anchor);
+        w->out->program.loops[i].reduced = along;
+    }
+    if (!anchor) {
+        instruction row = instruction_of(INSTRUCTION_ROW, INGOT_FLOAT32, value, NO_OPERAND, NO_OPERAND);
+        w->out->anchor = n;
+        value = add(w, &row);
+    }
+    instruction scaled = instruction_of(INSTRUCTION_SCALE_ROW, INGOT_FLOAT32, value, NO_OPERAND, NO_OPERAND);
+    return add_apply(w, OP_SATURATE, n->type, add(w, &scaled), NO_OPERAND, NO_OPERAND);
+}
+
 static int walk_product(walker *w, node *n, const index_map *map) {
     instruction product =
         instruction_of(INSTRUCTION_PRODUCT, dtype_computed(n->type), NO_OPERAND, NO_OPERAND, NO_OPERAND);
@@ -274,6 +295,8 @@ static void note_origin(fusion *out, const node *n) {
 static int walk_computed(walker *w, node *n, const index_map *map, int guard) {
     if (node_has(n, PRIMITIVE_IS_VIEW))
         return walk_view(w, n, map, guard);
+    if (node_is(n, PRIMITIVE_QUANTIZE_ROWS))
+        return walk_quantized_rows(w, n, map);
     if (node_has(n, PRIMITIVE_IS_ROW) && guard == NO_OPERAND)
         return walk_row(w, n, map);
     if (node_has(n, PRIMITIVE_IS_PRODUCT) && guard == NO_OPERAND)
@@ -310,7 +333,10 @@ static int walk(walker *w, node *n, const index_map *map, int guard) {
     if (!node_has(n, PRIMITIVE_IS_VIEW) || !w->finished)
         w->finished = n;
     note_origin(w->out, n);
-    return value;
+    if (n != w->out->also_stored)
+        return value;
+    instruction store = instruction_of(INSTRUCTION_STORE, INGOT_FLOAT32, value, NO_OPERAND, NO_OPERAND);
+    return add(w, &store);
 }
 
 static status keep_instructions(walker *w, int result) {
@@ -326,10 +352,11 @@ static status keep_instructions(walker *w, int result) {
     return NULL;
 }
 
-status fuse(planner *p, node *root, fusion *out) {
+status fuse(planner *p, node *root, node *also_stored, fusion *out) {
     if (!p->instructions)
         TRY_ALLOC(p->instructions = ARENA_NEW(&p->scratch, instruction, INSTRUCTION_MAX));
     walker w = {.planner = p, .root = root, .out = out, .instructions = p->instructions};
+    out->also_stored = also_stored;
     int root_loops[RANK_MAX];
     for (int axis = 0; axis < root->shape.rank; axis++)
         root_loops[axis] = root->shape.dims[axis] > 1 ? nest_add(&w.nest, root->shape.dims[axis]) : -1;

@@ -14,9 +14,11 @@ typedef struct fusion {
     program program;
     index_map root_map;
     node *anchor; /* the product or row node inside, or NULL */
+    node *also_stored;
     int origin_count;
     const node *origins[ORIGIN_MAX];
 } fusion;
 
-/* The instructions go in the plan's arena. */
-MUST_USE status fuse(planner *p, node *root, fusion *out);
+/* The instructions go in the plan's arena. `also_stored` is NULL, or a value that the root is computed from element
+ * by element, which gets an INSTRUCTION_STORE. The program's second store has no place yet either. */
+MUST_USE status fuse(planner *p, node *root, node *also_stored, fusion *out);

@@ -202,8 +202,10 @@ static bool to_three_axes(const view *a, const view *b, step *s, product_axes *a
 
 static status matmul_operands(planner *p, node *matmul, step *s, product_axes *axes) {
     int rows = matmul->shape.rank - 2;
-    const operand_needs needs[] = {{operand_type(matmul, 0), rows + 1, rows, rows, false},
-                                   {operand_type(matmul, 1), rows, rows + 1, rows, true}};
+    /* Tensor cores transpose no 8-bit operand. */
+    const bool turns = !node_is_quantized_product(matmul) || !p->options->target.symmetric_products;
+    const operand_needs needs[] = {{operand_type(matmul, 0), rows + 1, turns ? rows : NO_AXIS, rows, false},
+                                   {operand_type(matmul, 1), rows, turns ? rows + 1 : NO_AXIS, rows, true}};
     view found[2];
     for (int i = 0; i < 2; i++)
         TRY(find_operand(p, matmul->inputs[i], &needs[i], &found[i]));
@@ -227,6 +229,7 @@ status planner_product_operands(planner *p, node *product, step *s, product_axes
     s->operand_count = product->input_count;
     s->result = product->shape;
     s->borrows_weights = !node_is(product, PRIMITIVE_ATTENTION) && node_is_borrowed(product->inputs[1]);
+    s->borrows_weights |= node_is_quantized_product(product) && facts_of(p, product->inputs[1])->transient;
     TRY_ALLOC(s->operands = ARENA_NEW(&p->plan->arena, view, product->input_count));
     return (node_is(product, PRIMITIVE_CONV)            ? conv_operands
             : node_is(product, PRIMITIVE_MATMUL)        ? matmul_operands

@@ -115,7 +115,8 @@ static void mark_required(planner *p, node *n) {
             facts->cheap = input->cheap && facts->size <= CHEAP_SIZE_MAX;
         }
     }
-    if (node_has(n, PRIMITIVE_IS_OPAQUE) || (p->options->unfused && !node_has(n, PRIMITIVE_IS_VIEW)) ||
+    if (node_has(n, PRIMITIVE_IS_OPAQUE) || node_is(n, PRIMITIVE_QUANTIZE_ROWS) ||
+        (p->options->unfused && !node_has(n, PRIMITIVE_IS_VIEW)) ||
         (node_is(n, PRIMITIVE_CONCAT) && n->input_count > CONCAT_FUSED_PARTS_MAX))
         facts->root = true;
 }
@@ -163,10 +164,16 @@ static bool takes_gate_half(const planner *p, const node *n) {
            2 * node_elements(n) == node_elements(anchor);
 }
 
+/* Whether `n` quantises rows as long as those of a norm that is computed inside it. */
+static bool quantizes_norm(const planner *p, const node *n) {
+    return node_is(n, PRIMITIVE_QUANTIZE_ROWS) && is_inlined(p, n->inputs[0]) &&
+           node_normalises_rows(facts_of(p, n->inputs[0])->anchor, n->shape.dims[n->shape.rank - 1]);
+}
+
 /* The heavy node that `n` may have inside its own step: the latest among its inputs', if it sees each element once. */
 static node *choose_anchor(const planner *p, const node *n) {
     if (!node_is(n, PRIMITIVE_ELEMENTWISE) && !node_is(n, PRIMITIVE_GATHER) && !is_bijective(n) &&
-        !takes_gate_half(p, n))
+        !takes_gate_half(p, n) && !quantizes_norm(p, n))
         return NULL;
     node *latest = NULL;
     for (int i = 0; i < n->input_count; i++) {
@@ -303,6 +310,18 @@ static void house_parts(planner *p, node *concat) {
     }
 }
 
+/* The 8-bit copy of a value that is stored anyway. */
+static void pair_with_source(planner *p, node *codes) {
+    node *source = codes->inputs[0];
+    while (is_inlined(p, source) &&
+           (node_applies(source, OP_CAST) || (node_applies(source, OP_MUL) && source->inputs[1]->constant)))
+        source = source->inputs[0];
+    value_facts *facts = facts_of(p, source);
+    if (facts->root && node_is_quantized_product(facts->anchor) && source != facts->anchor &&
+        dtype_is_float(source->type))
+        facts->codes = codes;
+}
+
 static void for_each_computed(planner *p, void (*visit)(planner *, node *)) {
     for (size_t i = 0; i < p->computed.count; i++)
         visit(p, node_list_walk(&p->computed, i, 1));
@@ -333,5 +352,7 @@ void planner_partition(planner *p, node *const *outputs, size_t output_count) {
         p->eager_count += facts->eager;
         if (node_is(n, PRIMITIVE_CONCAT) && facts->root && !p->options->unfused)
             house_parts(p, n);
+        if (node_applies(n, OP_SATURATE) && facts->root && !p->options->unfused)
+            pair_with_source(p, n);
     }
 }

@@ -43,7 +43,8 @@ typedef struct value_facts {
     view *place;    /* where it can be read now */
     view *copy;     /* a second place, made for a product that could not read the first */
 
-    view *results;                  /* of a call */
+    node *codes;                    /* a root that only scales and saturates this one, and may share its step */
+    view *results;                  /* of a call, or the scales of a QUANTIZE_ROWS */
     struct pending_output *outputs; /* those that can be written once it is computed */
 } value_facts;
 

@@ -26,13 +26,13 @@ static void print_view(const plan *p, const view *v, text *to) {
 }
 
 static void print_instruction(const plan *p, const program *body, const instruction *i, text *to) {
-    static const char *const kinds[] = {"literal", "index", "inside", "", "", "product", "row"};
+    static const char *const kinds[] = {"literal", "index", "inside", "", "", "product", "row", "store ", "scale_row "};
     text_print(to, "%s", i->kind == INSTRUCTION_APPLY ? elementwise_rows[i->op].name : kinds[i->kind]);
     if (i->kind == INSTRUCTION_LITERAL && dtype_is_float(i->type))
         text_print(to, " %g", i->literal.f);
     else if (i->kind == INSTRUCTION_LITERAL)
         text_print(to, " %" PRId64, i->literal.i);
-    else if (i->kind == INSTRUCTION_LOAD)
+    else if (i->kind == INSTRUCTION_LOAD || instruction_writes(i))
         print_buffer(p, i->buffer, i->stored, to);
     if (instruction_has_address(i))
         print_strides(i->at.offset, i->at.strides, body->loop_count, to);

@@ -36,7 +36,9 @@ static void put_attributes(hasher *h, const step *s) {
             PUT(h, how->conv.strides[i], how->conv.dilations[i], how->conv.pads_before[i], how->conv.pads_after[i]);
         PUT(h, how->conv.groups);
         break;
-    case PRIMITIVE_ATTENTION: PUT(h, how->attention.causal, how->attention.zero_masked); break;
+    case PRIMITIVE_ATTENTION:
+        PUT(h, how->attention.causal, how->attention.zero_masked + 2 * how->attention.eight_bits);
+        break;
     case PRIMITIVE_REDUCE: PUT(h, how->reduce.kind); break;
     case PRIMITIVE_NORM:
         PUT(h, how->norm.centred);
@@ -90,8 +92,7 @@ digest step_problem(const step *s) {
         const instruction *at = &body->instructions[i];
         if (!instruction_has_address(at))
             continue;
-        PUT(&h, at->kind == INSTRUCTION_LOAD ? at->at.offset % ALIGNMENT_CLASSES : at->at.offset, at->extent,
-            at->index_stride);
+        PUT(&h, at->stored ? at->at.offset % ALIGNMENT_CLASSES : at->at.offset, at->extent, at->index_stride);
         put_all(&h, at->at.strides, body->loop_count);
     }
     return finish(&h);

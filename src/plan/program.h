@@ -1,4 +1,4 @@
-/* A fused expression: a nest of loops, straight-line instructions, and one store.
+/* A fused expression: a nest of loops, straight-line instructions, and a store of the last.
  *
  * Every address is affine in the loop indices. Views cost nothing because they only change those coefficients, and a
  * reshape splits loops until it is affine too. Floats narrower than fp32 are computed in fp32.
@@ -44,8 +44,14 @@ typedef enum instruction_kind {
     INSTRUCTION_PRODUCT,
     /* The step's row primitive over operands[0]; a row step has exactly one. For NORM and SOFTMAX it gives this point's
      * element. For REDUCE it gives the row's total, and neither the store nor any later instruction depends on a
-     * reduced loop or on an earlier instruction that does. For the ARG kinds operands[1] is the position to report. */
-    INSTRUCTION_ROW
+     * reduced loop or on an earlier instruction that does. For the ARG kinds operands[1] is the position to report.
+     * QUANTIZE_ROWS gives its operand as it is. */
+    INSTRUCTION_ROW,
+    /* Gives operands[0], and also stores it as element `at` of `buffer`. Only in a quantised product's step. */
+    INSTRUCTION_STORE,
+    /* Gives operands[0] over its row's row_scale, which it stores likewise. Only in a row step, and only just before
+     * the last instruction, a SATURATE. */
+    INSTRUCTION_SCALE_ROW
 } instruction_kind;
 
 #define NO_OPERAND (-1)
@@ -88,6 +94,19 @@ void program_simplify_loops(program *p);
 /* The same for a product's loops, which go by axis. */
 void program_simplify_product_loops(program *p);
 
+static inline bool instruction_writes(const instruction *i) {
+    return i->kind == INSTRUCTION_STORE || i->kind == INSTRUCTION_SCALE_ROW;
+}
+
 static inline bool instruction_has_address(const instruction *i) {
-    return i->kind == INSTRUCTION_INDEX || i->kind == INSTRUCTION_INSIDE || i->kind == INSTRUCTION_LOAD;
+    return i->kind == INSTRUCTION_INDEX || i->kind == INSTRUCTION_INSIDE || i->kind == INSTRUCTION_LOAD ||
+           instruction_writes(i);
+}
+
+/* The instruction that stores besides the last, or NULL. There is at most one. */
+static inline instruction *program_second_store(const program *p) {
+    for (int i = 0; i < p->instruction_count; i++)
+        if (instruction_writes(&p->instructions[i]))
+            return &p->instructions[i];
+    return NULL;
 }

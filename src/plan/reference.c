@@ -9,8 +9,10 @@ typedef struct machine {
     const program *program;
     void *const *buffers;
     int64_t indices[LOOP_MAX];
-    scalar heavy;             /* what the PRODUCT or ROW instruction gives at this point */
-    scalar gate;              /* what a PRODUCT instruction with an offset gives */
+    scalar heavy; /* what the PRODUCT or ROW instruction gives at this point */
+    scalar gate;  /* what a PRODUCT instruction with an offset gives */
+    float row_scale;
+    bool writes;              /* if not, instructions store nothing */
     const instruction *fault; /* a load that met an index out of range */
     int64_t fault_index;
     scalar values[INSTRUCTION_MAX];
@@ -68,6 +70,11 @@ static scalar apply(const machine *m, const instruction *in) {
     return in->type == INGOT_FLOAT32 ? (scalar){.f = (float)result.f} : result;
 }
 
+static void store(const machine *m, const instruction *in, scalar value) {
+    if (m->writes)
+        scalar_store(in->stored, m->buffers[in->buffer], address(m, &in->at), value);
+}
+
 /* Runs the instructions below `end`. */
 static void execute(machine *m, int end) {
     for (int i = 0; i < end; i++) {
@@ -80,6 +87,11 @@ static void execute(machine *m, int end) {
         case INSTRUCTION_APPLY: m->values[i] = apply(m, in); break;
         case INSTRUCTION_PRODUCT: m->values[i] = in->at.offset ? m->gate : m->heavy; break;
         case INSTRUCTION_ROW: m->values[i] = m->heavy; break;
+        case INSTRUCTION_STORE: store(m, in, m->values[i] = m->values[in->operands[0]]); break;
+        case INSTRUCTION_SCALE_ROW:
+            m->values[i].f = (float)m->values[in->operands[0]].f / m->row_scale;
+            store(m, in, (scalar){.f = m->row_scale});
+            break;
         }
     }
 }
@@ -114,6 +126,18 @@ static void read_row(machine *m, int row_at, scalar *row) {
     } while (next_point(m, ALONG_ROW));
 }
 
+/* `given` holds the row primitive's values. */
+static void find_row_scale(machine *m, const scalar *given, scalar *room) {
+    const instruction *scaling = program_second_store(m->program);
+    int64_t count = 0;
+    do {
+        m->heavy = given[count];
+        execute(m, scaling->operands[0] + 1);
+        room[count++] = m->values[scaling->operands[0]];
+    } while (next_point(m, ALONG_ROW));
+    m->row_scale = row_scale(m->program->store.stored, room, count);
+}
+
 static status run_rows(machine *m, const step *s, arena *scratch) {
     const program *p = m->program;
     int row_at = 0;
@@ -131,8 +155,13 @@ static status run_rows(machine *m, const step *s, arena *scratch) {
     attributes how = along_first_axis(s);
     do {
         read_row(m, row_at, row);
-        TRY(s->op->reference(&how, &x, 1, &y, scratch->allocator));
+        if (s->op->reference)
+            TRY(s->op->reference(&how, &x, 1, &y, scratch->allocator));
+        else
+            tensor_copy(&x, &y);
         const scalar *next = row + length;
+        if (program_second_store(p))
+            find_row_scale(m, next, row);
         do {
             m->heavy = dtype_is_float(heavy->type) ? *next++ : scalar_cast(*next++, y.type, heavy->type);
             execute_and_store(m);
@@ -193,7 +222,7 @@ static status run_step(machine *m, const step *s, arena *scratch) {
 }
 
 status step_reference(const step *s, void *const *buffers, const allocator *memory) {
-    machine m = {&s->program, buffers};
+    machine m = {&s->program, buffers, .writes = true};
     arena scratch = {.allocator = memory};
     status failure = run_step(&m, s, &scratch);
     arena_release(&scratch);

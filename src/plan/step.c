@@ -10,6 +10,8 @@ void step_visit_buffers(const step *s, void (*visit)(void *user, int buffer, boo
             visit(user, s->program.instructions[i].buffer, false);
     for (int i = 0; i < s->result_count; i++)
         visit(user, s->results[i].buffer, true);
+    if (program_second_store(&s->program))
+        visit(user, program_second_store(&s->program)->buffer, true);
     visit(user, s->output.buffer, true);
 }
 
@@ -59,13 +61,44 @@ void step_finish_as_map(const step *s, int from, const view *partial, instructio
         if (n != from && (load->kind != INSTRUCTION_PRODUCT || !step_is_gated(s)))
             continue;
         int64_t shift = load->kind == INSTRUCTION_PRODUCT ? load->at.offset : 0;
+        const dtype type = load->type;
         *load = load_of(partial);
+        load->type = dtype_is_float(type) && !dtype_is_float(partial->type) ? type : load->type;
         load->at.offset += shift * partial->strides[s->result.rank - 1];
         for (int i = 0; i < body->loop_count; i++)
             load->at.strides[i] = partial->strides[body->loops[i].axis] * body->loops[i].scale;
     }
     program_prune(body);
     program_simplify_loops(body);
+}
+
+void step_without_epilogue(const step *s, const view *to, instruction *product, step *out) {
+    *out = *s;
+    out->output = *to;
+    *product = (instruction){INSTRUCTION_PRODUCT, to->type, {NO_OPERAND, NO_OPERAND, NO_OPERAND}};
+    program *body = &out->program;
+    *body = (program){.instruction_count = 1, .instructions = product, .store = {to->buffer, to->type, {to->offset}}};
+    for (int axis = 0; axis < to->shape.rank; axis++) {
+        if (to->shape.dims[axis] == 1)
+            continue;
+        body->store.at.strides[body->loop_count] = to->strides[axis];
+        body->loops[body->loop_count++] = (loop){.size = to->shape.dims[axis], .axis = axis, .scale = 1};
+    }
+}
+
+void step_keep_one_store(step *s, bool second) {
+    program *body = &s->program;
+    instruction *store = program_second_store(body);
+    if (second) {
+        body->store.buffer = store->buffer;
+        body->store.stored = store->stored;
+        body->store.at = store->at;
+        body->store.watch = 0;
+        body->instruction_count = store->operands[0] + 1;
+        program_prune(body);
+    } else {
+        *store = (instruction){INSTRUCTION_APPLY, store->type, {store->operands[0], NO_OPERAND, NO_OPERAND}, OP_CAST};
+    }
 }
 
 void step_copy(const view *from, const view *to, instruction *load, step *out) {
@@ -113,7 +146,7 @@ double step_bytes(const step *s) {
     for (int i = 0; i < s->operand_count; i++)
         bytes += view_bytes(&s->operands[i]);
     for (const instruction *i = body->instructions; i && i < body->instructions + body->instruction_count; i++) {
-        if (i->kind != INSTRUCTION_LOAD)
+        if (i->kind != INSTRUCTION_LOAD && !instruction_writes(i))
             continue;
         int64_t points = 1, span = 1;
         for (int k = 0; k < body->loop_count; k++) {

@@ -34,6 +34,10 @@ bool step_result_view(const step *s, int buffer, dtype stored, const affine *at,
  * value that a library has computed) read from `partial`, a view with the product's shape. Its instructions
  * go in `room`, and are no more than the step's. */
 void step_finish_as_map(const step *s, int from, const view *partial, instruction *room, step *out);
+/* The product alone, stored in `to`. Its one instruction goes in `product`. */
+void step_without_epilogue(const step *s, const view *to, instruction *product, step *out);
+/* Edits a step that has an INSTRUCTION_STORE, so that it does only that store, or only the other. */
+void step_keep_one_store(step *s, bool second);
 /* A map that copies between views of one shape, converting floats. Its one instruction goes in `load`. */
 void step_copy(const view *from, const view *to, instruction *load, step *out);
 

@@ -2,7 +2,7 @@
 
 bool nonfinite_is_watched(const ingot_options *options, const onnx_model *model) {
     const onnx_graph *g = &model->graph;
-    bool found = options->precision == PRECISION_FP16 || options->precision == PRECISION_BF16;
+    bool found = options->precision == PRECISION_FP16 || options->precision == PRECISION_BF16 || options->eight_bits;
     for (size_t i = 0; i < g->initializer_count; i++)
         found |= dtype_is_half(g->initializers[i].type);
     for (size_t i = 0; i < g->input_count; i++)

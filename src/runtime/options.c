@@ -12,15 +12,35 @@
 #include "base/arith.h"
 #include "base/file.h"
 #include "runtime/operator_library.h"
+#include "runtime/ranges.h"
 
-enum { LEVEL_DEFAULT = 3, THREADS_MAX = 4096, PATTERN_MAX = 128 };
+enum { LEVEL_DEFAULT = 3, THREADS_MAX = 4096, PATTERN_MAX = 128, QUOTED_MAX = 1024 };
 
-static const char *const precision_names[] = {"default", "fp32", "tf32", "fp16", "bf16", NULL};
+static const struct precision_row {
+    const char *name;
+    precision precision;
+    dtype eight_bits;
+} precisions[] = {
+    {"default", PRECISION_DEFAULT},
+    {"fp32", PRECISION_FP32},
+    {"tf32", PRECISION_TF32},
+    {"fp16", PRECISION_FP16},
+    {"bf16", PRECISION_BF16},
+    {"fp8", PRECISION_ANY_HALF, INGOT_FLOAT8E4M3FN},
+    {"fp8+fp16", PRECISION_FP16, INGOT_FLOAT8E4M3FN},
+    {"fp8+bf16", PRECISION_BF16, INGOT_FLOAT8E4M3FN},
+    {"int8", PRECISION_ANY_HALF, INGOT_INT8},
+    {"int8+fp16", PRECISION_FP16, INGOT_INT8},
+    {"int8+bf16", PRECISION_BF16, INGOT_INT8},
+};
 static const char *const io_type_names[] = {"default", "fp32", "fp16", "bf16", NULL};
 static const dtype io_types[] = {INGOT_DTYPE_NONE, INGOT_FLOAT32, INGOT_FLOAT16, INGOT_BFLOAT16};
 
-const char *precision_name(precision of) {
-    return precision_names[of];
+const char *precision_name(const ingot_options *options) {
+    const struct precision_row *row = precisions;
+    while (row->precision != options->precision || row->eight_bits != options->eight_bits)
+        row++;
+    return row->name;
 }
 
 static status expected(const char *what) {
@@ -89,11 +109,13 @@ static status set_architecture(ingot_options *options, const char *value) {
 }
 
 static status set_precision(ingot_options *options, const char *value) {
-    int found = find_name(precision_names, value);
-    if (found < 0)
-        return expected("fp32, tf32, fp16 or bf16");
-    options->precision = (precision)found;
-    return NULL;
+    for (const struct precision_row *row = precisions; row < precisions + COUNT_OF(precisions); row++)
+        if (!strcasecmp(row->name, value)) {
+            options->precision = row->precision;
+            options->eight_bits = row->eight_bits;
+            return NULL;
+        }
+    return expected("fp32, tf32, fp16, bf16, fp8 or int8; the last two may be followed by +fp16 or +bf16");
 }
 
 static status set_accumulate(ingot_options *options, const char *value) {
@@ -223,6 +245,11 @@ static status set_keep_fp32(ingot_options *options, const char *value) {
     return NULL;
 }
 
+static status set_keep_half(ingot_options *options, const char *value) {
+    TRY_ALLOC(LIST_PUSH(&options->arena, &options->keep_half, value));
+    return NULL;
+}
+
 static status set_optional(ingot_options *options, const char *value) {
     TRY_ALLOC(LIST_PUSH(&options->arena, &options->optional, value));
     return NULL;
@@ -274,6 +301,8 @@ static const struct option_row {
     {"optimize", set_optimize, true},
     {"io-type", set_io_type, true},
     {"keep-fp32", set_keep_fp32, true},
+    {"keep-half", set_keep_half, true},
+    {"range", ranges_set, true},
     {"pad", set_pad, true},
     {"optional", set_optional, true},
     {"borrow", set_borrow, true},
@@ -305,7 +334,7 @@ status ingot_options_set(ingot_options *options, const char *key, const char *va
     TRY_ALLOC(given.value && LIST_PUSH(&options->arena, &options->settings, given));
     status failure = row->set(options, given.value);
     options->settings.count -= failure != NULL;
-    return status_annotate(failure, "%s '%s'", key, value);
+    return status_annotate(failure, "%s '%.*s'", key, QUOTED_MAX, value);
 }
 
 static void print_shape_option(text *to, const shape_option *of) {
@@ -343,6 +372,7 @@ void ingot_options_set_progress(ingot_options *options, ingot_progress_fn progre
 status options_create(const allocator *memory, ingot_options **out) {
     TRY_ALLOC(*out = memory_allocate(memory, sizeof **out));
     **out = (ingot_options){.arena = {memory},
+                            .ranges = {memory},
                             .workspace_bytes = WORKSPACE_UNLIMITED,
                             .level = LEVEL_DEFAULT,
                             .optimize = true,
@@ -357,6 +387,7 @@ status ingot_options_create(ingot_options **out) {
 void ingot_options_destroy(ingot_options *options) {
     if (!options)
         return;
+    table_release(&options->ranges);
     arena_release(&options->arena);
     memory_free(options->arena.allocator, options);
 }
@@ -401,7 +432,7 @@ static void write_number(text *to, const char *key, int64_t number) {
 }
 
 void options_write(const ingot_options *options, text *to) {
-    pair_write(to, "precision", precision_name(options->precision));
+    pair_write(to, "precision", precision_name(options));
     write_number(to, "level", options->level);
     if (options->workspace_bytes != WORKSPACE_UNLIMITED)
         write_number(to, "workspace", options->workspace_bytes);
@@ -416,7 +447,7 @@ void options_write(const ingot_options *options, text *to) {
         print_shape_option(to, &options->shapes.items[i]);
         text_append(to, "", 1);
     }
-    static const char *const verbatim[] = {"io-type", "keep-fp32", "pad", "optional", "borrow"};
+    static const char *const verbatim[] = {"io-type", "keep-fp32", "keep-half", "range", "pad", "optional", "borrow"};
     for (size_t k = 0; k < COUNT_OF(verbatim); k++)
         for (size_t i = 0; i < options->settings.count; i++)
             if (!strcmp(options->settings.items[i].key, verbatim[k]))
@@ -443,12 +474,21 @@ bool name_matches(const char *pattern, const char *name) {
     return !strcmp(pattern, name) || (strpbrk(pattern, "*?[") && !fnmatch(pattern, name, FNM_NOESCAPE));
 }
 
-bool options_keep_fp32(void *options, const char *origin) {
-    const ingot_options *self = options;
-    for (size_t i = 0; origin && i < self->keep_fp32.count; i++)
-        if (name_matches(self->keep_fp32.items[i], origin))
+static bool matches_any(const char *const *patterns, size_t count, const char *origin) {
+    for (size_t i = 0; origin && i < count; i++)
+        if (name_matches(patterns[i], origin))
             return true;
     return false;
+}
+
+bool options_keep_fp32(void *options, const char *origin) {
+    const ingot_options *self = options;
+    return matches_any(self->keep_fp32.items, self->keep_fp32.count, origin);
+}
+
+bool options_keep_half(void *options, const char *origin) {
+    const ingot_options *self = options;
+    return matches_any(self->keep_half.items, self->keep_half.count, origin) || options_keep_fp32(options, origin);
 }
 
 bool options_exclude_tactic(const ingot_options *options, const char *name) {

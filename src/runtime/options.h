@@ -37,14 +37,16 @@ struct ingot_options {
     LIST(setting) settings; /* as given, in order */
     reporter reporter;
 
-    precision precision;
+    precision precision; /* of whatever is not in 8 bits */
+    dtype eight_bits;    /* or INGOT_DTYPE_NONE */
     bool half_sums;
     LIST(shape_option) shapes;
     int64_t workspace_bytes;
     int level;
     bool optimize, refittable;
     LIST(io_type_option) io_types; /* later ones win */
-    LIST(const char *) keep_fp32;
+    LIST(const char *) keep_fp32, keep_half;
+    table ranges; /* channel_ranges, by the digest of a node's name */
     LIST(pad_option) pads;
     LIST(const char *) optional;
     LIST(const char *) borrowed;
@@ -75,10 +77,12 @@ void pair_write(text *to, const char *key, const char *value);
 /* Reads "1x3x8", "1,3,8" or "scalar", and returns where it ends; NULL if there is none. */
 const char *shape_parse(const char *at, shape *out);
 /* "default" for the default. */
-const char *precision_name(precision of);
+const char *precision_name(const ingot_options *options);
 
-/* The callback that lowering and the passes take; `options` is an ingot_options. */
+/* The callbacks that lowering and the passes take; `options` is an ingot_options. */
 bool options_keep_fp32(void *options, const char *origin);
+/* A node that is kept in fp32 is kept from 8 bits too. */
+bool options_keep_half(void *options, const char *origin);
 bool options_exclude_tactic(const ingot_options *options, const char *name);
 /* Whether the name equals the pattern, or matches it as a glob. */
 bool name_matches(const char *pattern, const char *name);

@@ -6,6 +6,7 @@
 #include "runtime/io_types.h"
 #include "runtime/nonfinite.h"
 #include "runtime/padding.h"
+#include "runtime/ranges.h"
 
 static status create_device(runtime *r, const device_options *how, device **out) {
     const ingot_options *options = r->options;
@@ -71,8 +72,14 @@ status runtime_start_compiler(runtime *r) {
     const target *to = &r->device->target;
     r->plan_options = (plan_options){*to, to->has_tf32 && options->precision != PRECISION_FP32, !options->optimize,
                                      options->half_sums};
-    r->pass_options = (pass_options){options->precision, *to, !options->optimize,
-                                     options->keep_fp32.count ? options_keep_fp32 : NULL, options};
+    r->pass_options = (pass_options){options->precision,
+                                     *to,
+                                     !options->optimize,
+                                     options->keep_fp32.count ? options_keep_fp32 : NULL,
+                                     options,
+                                     options->eight_bits,
+                                     options_keep_half,
+                                     ranges_find};
     TRY(list_tactics(r));
     queue *created = NULL;
     TRY(r->device->backend->queue_create(r->device, &created));

@@ -74,12 +74,16 @@ static double element(dtype type, const void *of, int64_t index) {
 static status compare_outputs(const survey *s) {
     dtype type = s->step->output.type;
     int64_t count = s->how.plan->buffers[s->step->output.buffer].size_bytes / dtype_size(type);
+    const program *p = &s->step->program;
+    const bool saturates = p->instruction_count && p->instructions[p->instruction_count - 1].op == OP_SATURATE;
     double largest = 0;
     for (int64_t i = 0; i < count; i++)
         largest = fmax(largest, fabs(element(type, s->expected, i)));
     for (int64_t i = 0; i < count; i++) {
         double expected = element(type, s->expected, i), found = element(type, s->found, i);
-        if (!(fabs(found - expected) <= (dtype_is_float(type) ? trial_tolerance(type) * largest : 0)))
+        /* A value that Ingot quantises may fall on either side of a tie. */
+        const double code_step = !saturates ? 0 : dtype_is_float(type) ? fabs(expected) / 8 + 0x1p-9 : 1;
+        if (!(fabs(found - expected) <= code_step + (dtype_is_float(type) ? trial_tolerance(type) * largest : 0)))
             return status_make(INGOT_INTERNAL_ERROR, "wrong numbers: element %" PRId64 " is %g, not %g", i, found,
                                expected);
     }

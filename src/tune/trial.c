@@ -26,7 +26,7 @@ typedef struct operand {
 
 typedef struct sample {
     int64_t indices[LOOP_MAX], stored_at;
-    double product, low, high;
+    double product, leeway, low, high;
 } sample;
 
 struct trial {
@@ -89,7 +89,8 @@ static uint32_t next_random(uint64_t *state) {
     return (uint32_t)(*state >> 32);
 }
 
-/* Floats lie in [-1, 1]. Bytes take any value, and wider integers are zero, a valid index into anything. */
+/* Floats lie in [-1, 1], or for FP8 codes well above where they lose digits. Other bytes take any value, and wider
+ * integers are zero, a valid index into anything. */
 static status extend_pattern(trial *t, dtype type, int64_t count) {
     struct pattern *p = &t->patterns[type];
     if (count <= p->count)
@@ -103,7 +104,9 @@ static status extend_pattern(trial *t, dtype type, int64_t count) {
     for (int64_t i = 0; i < PERIOD; i++) {
         uint32_t bits = next_random(&state);
         scalar value = {.i = type == INGOT_BOOL ? bits >> 31 : element_bytes == 1 ? bits >> 24 : 0};
-        scalar_store(type, p->bytes, i, dtype_is_float(type) ? (scalar){.f = bits * 0x1p-31 - 1} : value);
+        scalar_store(type, p->bytes, i,
+                     dtype_is_float(type) ? (scalar){.f = (bits * 0x1p-31 - 1) * (type == INGOT_FLOAT8E4M3FN ? 64 : 1)}
+                                          : value);
     }
     for (int64_t done = PERIOD * element_bytes; done < size_bytes; done *= 2)
         memcpy(p->bytes + done, p->bytes, (size_t)min_i64(done, size_bytes - done));
@@ -146,6 +149,9 @@ static status list_operands(trial *t, const step *s) {
     for (int i = 0; i < s->program.instruction_count; i++)
         if (s->program.instructions[i].kind == INSTRUCTION_LOAD)
             TRY(add_operand(t, s->program.instructions[i].buffer, s->program.instructions[i].stored, true));
+    const instruction *second = program_second_store(&s->program);
+    if (second)
+        TRY(add_operand(t, second->buffer, second->stored, false));
     return NULL;
 }
 
@@ -227,6 +233,9 @@ static double product_tolerance(const step *s) {
     double tolerance = trial_tolerance(type == INGOT_FLOAT32 && s->allows_tf32 ? INGOT_FLOAT16 : type);
     /* A library may round the product to the output's type before the epilogue. */
     tolerance = fmax(tolerance, trial_tolerance(s->output.type)) + 1e-6 * sqrt(summed_length(s));
+    /* Hopper's FP8 accumulators keep 14 bits, and cut off the rest after every 32 terms. */
+    if (type == INGOT_FLOAT8E4M3FN)
+        tolerance += 0x1p-13 * (16 + summed_length(s) / 32);
     return s->op->id == PRIMITIVE_ATTENTION ? 2 * tolerance : tolerance;
 }
 
@@ -236,7 +245,7 @@ static void bound_sample(const trial *t, const step *epilogue, instruction *prod
     point->low = INFINITY;
     point->high = -INFINITY;
     for (int side = -1; side <= 1; side++) {
-        product->literal.f = point->product + side * error;
+        product->literal.f = point->product + side * (error + point->leeway);
         double value = step_sample(epilogue, t->mirrors, point->indices, &point->stored_at);
         point->low = value < point->low || isnan(value) ? value : point->low;
         point->high = value > point->high || isnan(value) ? value : point->high;
@@ -246,20 +255,39 @@ static void bound_sample(const trial *t, const step *epilogue, instruction *prod
 /* Adds the rounding of the stored value, and drops the points that are not finite once stored. */
 static void widen_samples(trial *t) {
     dtype stored = t->step->output.type;
-    double limit = stored == INGOT_FLOAT16 ? 6e4 : dtype_is_float(stored) ? 1e30 : 127, typical = 0;
+    double limit = stored == INGOT_FLOAT16   ? 6e4
+                   : dtype_is_float(stored)  ? 1e30
+                   : dtype_size(stored) == 1 ? 256
+                                             : 127,
+           typical = 0;
+    /* Only the first half of a gate is moved by its error. */
+    const double share = step_is_quantized(t->step) ? product_tolerance(t->step) : trial_tolerance(stored);
     int kept = 0;
     for (int i = 0; i < t->sample_count; i++)
         if (fabs(t->samples[i].low) < limit && fabs(t->samples[i].high) < limit &&
-            (dtype_is_float(stored) || t->samples[i].low >= 0))
+            (dtype_is_float(stored) || stored == INGOT_INT8 || t->samples[i].low >= 0))
             t->samples[kept++] = t->samples[i];
     t->sample_count = kept;
     for (int i = 0; i < kept; i++)
         typical += fabs(t->samples[i].high) / kept;
     for (sample *point = t->samples; point < t->samples + kept; point++) {
-        double slack = dtype_is_float(stored) ? trial_tolerance(stored) * (fabs(point->high) + typical) + 1e-6 : 1;
+        double slack = dtype_is_float(stored) ? share * (fabs(point->high) + typical) + 1e-6 : 1;
+        slack += stored == INGOT_FLOAT8E4M3FN ? fabs(point->high) / 16 + fabs(point->low) / 16 + 0x1p-10 : 0;
         point->low -= slack;
         point->high += slack;
     }
+}
+
+/* `bare` is the step without its epilogue. An attention that may use 8 bits may also not. */
+static void sample_product(const trial *t, step bare, sample *point) {
+    const double first = step_sample(&bare, t->mirrors, point->indices, &point->stored_at);
+    double second = first;
+    if (bare.op->id == PRIMITIVE_ATTENTION && bare.attributes.attention.eight_bits) {
+        bare.attributes.attention.eight_bits = false;
+        second = step_sample(&bare, t->mirrors, point->indices, &point->stored_at);
+    }
+    point->product = (first + second) / 2;
+    point->leeway = isfinite(point->product) ? fabs(first - second) / 2 : 0;
 }
 
 static status take_samples(trial *t) {
@@ -283,7 +311,7 @@ static status take_samples(trial *t) {
     for (int i = 0; i < t->sample_count; i++) {
         sample *point = &t->samples[i];
         choose_point(t, i, point->indices);
-        point->product = step_sample(&changed, t->mirrors, point->indices, &point->stored_at);
+        sample_product(t, changed, point);
         largest = isfinite(point->product) ? fmax(largest, fabs(point->product)) : largest;
     }
     p->instructions = instructions;

@@ -21,6 +21,10 @@ INLINE float opaque_copy(float value) {
     return __uint_as_float(__byte_perm(__float_as_uint(value), 0, 0x3210 + threadIdx.z));
 }
 
+INLINE int32_t opaque_copy(int32_t value) {
+    return __byte_perm(value, 0, 0x3210 + threadIdx.z);
+}
+
 // A single value is rounded from a copy. The assembler of CUDA 13.0 joins two such conversions into one, placed where
 // their operands were made; for a matrix instruction's accumulators that can be before the wait for them.
 struct f16 {

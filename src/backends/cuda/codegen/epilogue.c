@@ -17,6 +17,10 @@ static dtype type_of(const epilogue *e, int access) {
     return access ? e->loads[access]->stored : e->step->program.store.stored;
 }
 
+static bool is_store(const epilogue *e, int access) {
+    return !access || instruction_writes(e->loads[access]);
+}
+
 static int64_t stride_along(const affine *at, int loop_index) {
     return loop_index < 0 ? 0 : at->strides[loop_index];
 }
@@ -42,11 +46,11 @@ static bool varies_by_row(const epilogue *e, int access) {
     for (int i = 0; i < e->row_loop_count; i++)
         if (stride_along(address_of(e, access), e->row_loops[i]))
             return true;
-    return access == 0;
+    return is_store(e, access);
 }
 
 static bool is_supported_type(dtype type) {
-    return type == INGOT_FLOAT32 || type == INGOT_BOOL || dtype_is_half(type);
+    return type == INGOT_FLOAT32 || dtype_is_half(type) || dtype_row_of(type)->bits == 8;
 }
 
 static bool analyse_instructions(epilogue *e) {
@@ -60,6 +64,11 @@ static bool analyse_instructions(epilogue *e) {
             if (literal_count == EPILOGUE_LITERALS)
                 return false;
             e->arguments.literals[literal_count++] = (float)scalar_cast(i->literal, i->type, INGOT_FLOAT32).f;
+        } else if (i->kind == INSTRUCTION_STORE) {
+            if (e->access_count == EPILOGUE_ACCESSES)
+                return false;
+            e->loads[e->access_count++] = i;
+            e->row_load_count++;
         } else if (i->kind == INSTRUCTION_LOAD) {
             if (!is_supported_type(i->stored) || i->operands[0] != NO_OPERAND || i->operands[1] != NO_OPERAND ||
                 e->access_count == EPILOGUE_ACCESSES)
@@ -145,7 +154,7 @@ static bool is_bias(const epilogue *e, int access) {
 static int vector_of(const epilogue *e, int access) {
     const affine *at = address_of(e, access);
     int innermost = e->column_loops[e->column_loop_count - 1];
-    bool varies = access == 0;
+    bool varies = is_store(e, access);
     for (int i = 0; i < e->column_loop_count; i++)
         varies |= stride_along(at, e->column_loops[i]) != 0;
     if (stride_along(at, innermost) != 1)
@@ -154,6 +163,22 @@ static int vector_of(const epilogue *e, int access) {
     for (int i = 0; i < e->step->program.loop_count; i++)
         multiples |= i == innermost ? 0 : at->strides[i];
     return 1 << __builtin_ctzll((uint64_t)multiples);
+}
+
+static bool is_held(const epilogue *e, int access) {
+    return e->holds_scalars && !vector_of(e, access);
+}
+
+void epilogue_hold_scalars(epilogue *e) {
+    e->holds_scalars = true;
+    for (int access = 1; access < e->access_count; access++)
+        if (is_held(e, access))
+            *(varies_by_row(e, access) ? &e->row_load_bytes : &e->column_load_bytes) -=
+                (int)dtype_size(type_of(e, access));
+}
+
+static bool is_fetched(const epilogue *e, int access, bool by_row) {
+    return varies_by_row(e, access) == by_row && !is_bias(e, access) && !is_held(e, access) && !is_store(e, access);
 }
 
 /* Columns follow the weights, so the sizes of their inner loops are constants. */
@@ -176,8 +201,8 @@ static void print_access(const epilogue *e, int access, text *to) {
 static void print_row(const epilogue *e, text *to) {
     text_print(to, "struct Row {\n");
     for (int access = 0; access < e->access_count; access++)
-        if (varies_by_row(e, access))
-            text_print(to, "    Access%d::T *at%d;\n", access, access);
+        if (varies_by_row(e, access) || is_held(e, access))
+            text_print(to, "    Access%d::T %sat%d;\n", access, is_held(e, access) ? "" : "*", access);
     text_print(to,
                "};\nINLINE Row epilogue_row(const epilogue_arguments &e, uint32_t i0, uint32_t i1, uint32_t i2) {\n");
     for (int i = e->row_loop_count - 1; i >= 0; i--) {
@@ -189,12 +214,13 @@ static void print_row(const epilogue *e, text *to) {
     }
     text_print(to, "    Row row;\n");
     for (int access = 0; access < e->access_count; access++) {
-        if (!varies_by_row(e, access))
+        if (!varies_by_row(e, access) && !is_held(e, access))
             continue;
-        text_print(to, "    row.at%d = (Access%d::T *)e.accesses[%d].address + (0", access, access, access);
+        text_print(to, "    row.at%d = %s((Access%d::T *)e.accesses[%d].address + (0", access,
+                   is_held(e, access) ? "*" : "", access, access);
         for (int i = 0; i < e->row_loop_count; i++)
             text_print(to, " + r%d * e.accesses[%d].row_strides[%d]", i, access, i);
-        text_print(to, ");\n");
+        text_print(to, "));\n");
     }
     text_print(to, "    return row;\n}\n");
 }
@@ -203,13 +229,13 @@ static void print_loads(const epilogue *e, bool by_row, text *to) {
     const char *name = by_row ? "Loaded" : "Columns";
     text_print(to, "template <int W> struct %s {\n", name);
     for (int access = 1; access < e->access_count; access++)
-        if (varies_by_row(e, access) == by_row && !is_bias(e, access))
+        if (is_fetched(e, access, by_row))
             text_print(to, "    Fetched<Access%d, W> at%d;\n", access, access);
     text_print(to, "};\ntemplate <int W> INLINE %s<W> epilogue_%s int column) {\n    %s<W> got;\n", name,
                by_row ? "load(const epilogue_arguments &e, const Row &row," : "columns(const epilogue_arguments &e,",
                name);
     for (int access = 1; access < e->access_count; access++) {
-        if (varies_by_row(e, access) != by_row || is_bias(e, access))
+        if (!is_fetched(e, access, by_row))
             continue;
         text_print(to, "    got.at%d.fetch(e.accesses[%d], ", access, access);
         if (by_row)
@@ -236,45 +262,63 @@ static void print_biases(const epilogue *e, text *to) {
 static void print_prefetch(const epilogue *e, text *to) {
     text_print(to, "INLINE void epilogue_prefetch(const epilogue_arguments &e, const Row &row, int column) {\n");
     for (int access = 1; access < e->access_count; access++)
-        if (varies_by_row(e, access) && vector_of(e, access) > 1)
+        if (is_fetched(e, access, true) && vector_of(e, access) > 1)
             text_print(to,
                        "    prefetch_to_l2(row.at%d + Access%d::offset(e.accesses[%d], min(column, e.columns - 1)));\n",
                        access, access, access);
     text_print(to, "}\n");
 }
 
-static void print_store(const epilogue *e, text *to) {
+static void print_load(const epilogue *e, int access, text *to) {
+    if (is_bias(e, access))
+        text_print(to, "-0.0f"); /* Adding this changes no bit, so the compiler drops the addition. */
+    else if (is_held(e, access))
+        text_print(to, "row.at%d", access);
+    else
+        text_print(to, "%s.at%d[i]", varies_by_row(e, access) ? "loaded" : "columns", access);
+}
+
+/* The second store's values go in `kept`. */
+static void print_instructions(const epilogue *e, text *to) {
     const program *p = &e->step->program;
     int access = 1, literal = 0;
+    for (int n = 0; n < p->instruction_count; n++) {
+        const instruction *i = &p->instructions[n];
+        char names[3][16];
+        for (int k = 0; k < 3; k++)
+            snprintf(names[k], sizeof names[k], "v%d", i->operands[k]);
+        text_print(to, "        %s v%d = ", cuda_instruction_type(p, i), n);
+        if (i->kind == INSTRUCTION_LITERAL)
+            text_print(to, "e.literals[%d]", literal++);
+        else if (i->kind == INSTRUCTION_PRODUCT)
+            text_print(to, "%s[i]", i->at.offset ? "gate" : "product");
+        else if (i->kind == INSTRUCTION_LOAD)
+            print_load(e, access, to);
+        else if (i->kind == INSTRUCTION_STORE)
+            text_print(to, "kept[i] = %s", names[0]);
+        else
+            cuda_print_apply(to, p, i, (const char *[]){names[0], names[1], names[2]}, true);
+        access += i->kind == INSTRUCTION_LOAD || i->kind == INSTRUCTION_STORE;
+        text_print(to, ";\n");
+    }
+}
+
+static void print_store(const epilogue *e, text *to) {
+    const program *p = &e->step->program;
     text_print(to,
                "template <int W> INLINE void epilogue_store(const epilogue_arguments &e, const Row &row, bool inside,"
                " int column, const Columns<W> &columns, const Loaded<W> &loaded, const float *product,"
-               " const float *gate) {\n    float values[W];\n#pragma unroll\n    for (int i = 0; i < W; i++) {\n");
-    for (int n = 0; n < p->instruction_count; n++) {
-        const instruction *i = &p->instructions[n];
-        text_print(to, "        %s v%d = ", cuda_value_type(i->type), n);
-        if (i->kind == INSTRUCTION_LITERAL) {
-            text_print(to, "e.literals[%d]", literal++);
-        } else if (i->kind == INSTRUCTION_PRODUCT) {
-            text_print(to, "%s[i]", i->at.offset ? "gate" : "product");
-        } else if (i->kind == INSTRUCTION_LOAD && is_bias(e, access)) {
-            text_print(to, "-0.0f"); /* Adding this changes no bit, so the compiler drops the addition. */
-            access++;
-        } else if (i->kind == INSTRUCTION_LOAD) {
-            text_print(to, "%s.at%d[i]", varies_by_row(e, access) ? "loaded" : "columns", access);
-            access++;
-        } else {
-            char names[3][16];
-            for (int k = 0; k < 3; k++)
-                snprintf(names[k], sizeof names[k], "v%d", i->operands[k]);
-            cuda_print_apply(to, p, i, (const char *[]){names[0], names[1], names[2]}, true);
-        }
-        text_print(to, ";\n");
-    }
-    text_print(to,
-               "        values[i] = v%d;\n    }\n"
-               "    store_columns<Access0, W>(e.accesses[0], row.at0, column, inside ? e.columns : 0, values);\n",
-               p->instruction_count - 1);
+               " const float *gate) {\n    %s values[W];\n%s#pragma unroll\n    for (int i = 0; i < W; i++) {\n",
+               cuda_instruction_type(p, &p->instructions[p->instruction_count - 1]),
+               program_second_store(p) ? "    float kept[W];\n" : "");
+    print_instructions(e, to);
+    text_print(to, "        values[i] = v%d;\n    }\n", p->instruction_count - 1);
+    for (int access = 0; access < e->access_count; access++)
+        if (is_store(e, access))
+            text_print(to,
+                       "    %s_columns<Access%d, W>(e.accesses[%d], row.at%d, column, inside ? e.columns : 0, %s);\n",
+                       !access && cuda_saturating_store(p) ? "saturate" : "store", access, access, access,
+                       access ? "kept" : "values");
     if (p->store.watch)
         text_print(to, "    watch_columns<Access0, W>(e, column, inside ? e.columns : 0, values);\n");
     text_print(to, "}\n");

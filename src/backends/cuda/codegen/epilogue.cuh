@@ -1,6 +1,6 @@
 // Memory access for a product's generated epilogue (epilogue.c), which defines, for W neighbouring columns:
 //
-//   Row epilogue_row(arguments, i0, i1, i2)       addresses for one row, given its coordinates on the other axes
+//   Row epilogue_row(arguments, i0, i1, i2)       addresses for one row, and perhaps its scale
 //   Columns<W> epilogue_columns<W>(arguments, column)            what is the same for every row, such as a bias
 //   Loaded<W> epilogue_load<W>(arguments, row, column)           the rest, such as a residual
 //   void epilogue_bias<W>(arguments, column, product, gate)      what the accumulators start from, if STARTS_FROM_BIAS
@@ -63,7 +63,7 @@ struct Fetched {
         const Piece &piece = pieces[PIECES == 1 ? 0 : i / V];
         if constexpr (PAIRED) {
             return half_of_pair<T>(piece.items[i % V / 2], i % 2);
-        } else if constexpr (same_type<T, bool>) {
+        } else if constexpr (sizeof(T) == 1) {
             return piece.items[i % V];
         } else {
             return (float)piece.items[i % V];
@@ -72,8 +72,20 @@ struct Fetched {
 };
 
 template <typename Access, int W>
+INLINE void saturate_columns(const epilogue_access &access, typename Access::T *row, int column, int columns,
+                             const float *values) {
+    constexpr int V = Fetched<Access, W>::V;
+#pragma unroll
+    for (int i = 0; i < W; i += V) {
+        auto piece = saturate_pack<typename Access::T, V>(values + i);
+        store_if(column + i < columns, reinterpret_cast<decltype(piece) *>(row + Access::offset(access, column + i)),
+                 piece);
+    }
+}
+
+template <typename Access, int W, typename Value>
 INLINE void store_columns(const epilogue_access &access, typename Access::T *row, int column, int columns,
-                          const float *values) {
+                          const Value *values) {
     using Piece = typename Fetched<Access, W>::Piece;
     constexpr int V = Fetched<Access, W>::V;
 #pragma unroll
@@ -114,15 +126,15 @@ INLINE void prefetch_to_l2(const void *address) {
 
 // A matrix instruction gives a thread two columns in every eight, for a row and the one eight below (`half`). This
 // takes W of one row's, starting at `first_eight`. They are neighbours if the kernel has permuted its weights to suit.
-template <int W>
-INLINE void take_columns(const float *acc, int first_eight, int half, float *values) {
+template <int W, typename Accumulator>
+INLINE void take_columns(const Accumulator *acc, int first_eight, int half, float *values) {
 #pragma unroll
     for (int i = 0; i < W; i++)
         values[i] = acc[4 * (first_eight + i / 2) + 2 * half + i % 2];
 }
 
-template <int W>
-INLINE void put_columns(float *acc, int first_eight, int half, const float *values) {
+template <int W, typename Accumulator>
+INLINE void put_columns(Accumulator *acc, int first_eight, int half, const float *values) {
 #pragma unroll
     for (int i = 0; i < W; i++)
         acc[4 * (first_eight + i / 2) + 2 * half + i % 2] = values[i];

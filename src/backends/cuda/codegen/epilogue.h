@@ -24,14 +24,18 @@ typedef struct epilogue {
     int row_loop_count, column_loop_count;
     int row_loops[EPILOGUE_ROW_LOOPS], row_coordinates[EPILOGUE_ROW_LOOPS], column_loops[EPILOGUE_COLUMN_LOOPS];
     int access_count;
-    const instruction *loads[EPILOGUE_ACCESSES]; /* by access; the first, the store's, is NULL */
-    int biases[2];                               /* the accesses that the product and the gate start from; 0 for none */
+    const instruction *loads[EPILOGUE_ACCESSES]; /* by access, with a second store; the first, the store's, is NULL */
+    bool holds_scalars;
+    int biases[2]; /* the accesses that the product and the gate start from; 0 for none */
 } epilogue;
 
-/* False if the program has guards, gathers or integers, or is too large; a library and a map then do the step. */
+/* False if the program has guards, gathers or integers wider than a byte, or is too large; a library and a map then do
+ * the step. */
 bool epilogue_analyse(const step *s, const epilogue_axes *axes, epilogue *out);
 /* For a kernel that starts its accumulators from epilogue_bias: takes a bias that is added first out of the rest. */
 void epilogue_start_from_bias(epilogue *e);
+/* For a kernel that calls epilogue_row only after its pdl_wait: has that load what is the same for all columns. */
+void epilogue_hold_scalars(epilogue *e);
 
 enum { FUSED_FIELDS_MAX = 5 };
 

@@ -34,6 +34,15 @@ const char *cuda_value_type(dtype type) {
     return cuda_stored_type(dtype_computed(type));
 }
 
+const instruction *cuda_saturating_store(const program *p) {
+    const instruction *last = &p->instructions[p->instruction_count - 1];
+    return last->kind == INSTRUCTION_APPLY && last->op == OP_SATURATE && last->type == p->store.stored ? last : NULL;
+}
+
+const char *cuda_instruction_type(const program *p, const instruction *i) {
+    return cuda_value_type(i == cuda_saturating_store(p) ? INGOT_FLOAT32 : i->type);
+}
+
 void cuda_print_type(text *to, const char *name, dtype type) {
     text_print(to, "#include \"codegen/common.cuh\"\nnamespace given { using %s = %s; }\n", name,
                cuda_stored_type(type));
@@ -64,6 +73,7 @@ static bool feeds_sensitive(const program *p, const instruction *from) {
         for (int k = 0; k < cuda_operand_count(at); k++)
             affected[i] |= at->operands[k] != NO_OPERAND && affected[at->operands[k]];
         bool sensitive = at->kind == INSTRUCTION_APPLY && elementwise_rows[at->op].traits & ELEMENTWISE_SENSITIVE;
+        affected[i] &= at->kind != INSTRUCTION_APPLY || at->op != OP_SATURATE;
         if (affected[i] && (sensitive || !dtype_is_float(at->type)))
             return true;
     }
@@ -82,11 +92,11 @@ static void print_cast(text *to, dtype from, dtype type, const char *operand) {
         text_print(to, "%s(%s)", cuda_value_type(type), operand);
 }
 
-static void print_quantize(text *to, dtype type, const char *const operands[3]) {
+static void print_quantize(text *to, dtype type, const char *const operands[3], bool approximate) {
     const dtype_row *row = dtype_row_of(type);
-    text_print(to, "%s(%s(quantize_%s(%s, %s, %s, %.0f, %.0f)))", cuda_value_type(type), cuda_stored_type(type),
-               dtype_is_float(type) ? "float" : "integer", operands[0], operands[1], operands[2], row->lowest,
-               row->highest);
+    text_print(to, "%s(%s(quantize_%s(%s(%s%s%s), %s, %.0f, %.0f)))", cuda_value_type(type), cuda_stored_type(type),
+               dtype_is_float(type) ? "float" : "integer", approximate ? "divide_by_shared" : "", operands[0],
+               approximate ? ", " : " / ", operands[1], operands[2], row->lowest, row->highest);
 }
 
 /* The table's expression, as a function of a, b and c that is called at once. */
@@ -110,7 +120,14 @@ void cuda_print_apply(text *to, const program *p, const instruction *apply, cons
         return;
     }
     if (apply->op == OP_QUANTIZE) {
-        print_quantize(to, apply->type, operands);
+        print_quantize(to, apply->type, operands, approximate);
+        return;
+    }
+    if (apply->op == OP_SATURATE) {
+        if (apply == cuda_saturating_store(p))
+            text_print(to, "%s", operands[0]);
+        else
+            text_print(to, "saturate<%s>(%s)", cuda_stored_type(apply->type), operands[0]);
         return;
     }
     if (apply->op == OP_BIT_FIELD) {
@@ -136,6 +153,8 @@ int cuda_operand_count(const instruction *i) {
     case INSTRUCTION_APPLY: return elementwise_rows[i->op].arity;
     case INSTRUCTION_LOAD:
     case INSTRUCTION_ROW: return 2;
+    case INSTRUCTION_STORE:
+    case INSTRUCTION_SCALE_ROW: return 1;
     default: return 0;
     }
 }

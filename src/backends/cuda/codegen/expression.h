@@ -18,3 +18,8 @@ void cuda_print_apply(text *to, const program *p, const instruction *apply, cons
 
 /* How many of the instruction's operands mean anything; some of those may still be NO_OPERAND. */
 int cuda_operand_count(const instruction *i);
+
+/* The last instruction if it is a SATURATE to the stored type; else NULL. The store then does it, several at a time. */
+const instruction *cuda_saturating_store(const program *p);
+/* Of the variable that holds its value. */
+const char *cuda_instruction_type(const program *p, const instruction *i);

@@ -120,7 +120,7 @@ static void print_read(const functor *s, int id) {
 
 static void print_value(const functor *s, int id) {
     const instruction *i = &s->instructions[id];
-    const char *type = cuda_value_type(i->type), *point = s->uniform[id] ? "p" : "p.lane(l)";
+    const char *type = cuda_instruction_type(s->g->program, i), *point = s->uniform[id] ? "p" : "p.lane(l)";
     value_name names[3];
     text_print(s->out, "const %s v%d = ", type, id);
     switch (i->kind) {
@@ -189,7 +189,8 @@ void generator_functor(generator *g, const char *name, int root, int lanes, cons
     for (int id = 0; id <= root; id++)
         classify(&s, id);
     choose_homes(&s, fetched, needed);
-    text_print(s.out, "struct %s {\ntypedef %s Value;\n", name, cuda_value_type(s.instructions[root].type));
+    text_print(s.out, "struct %s {\ntypedef %s Value;\n", name,
+               cuda_instruction_type(g->program, &s.instructions[root]));
     print_loader(&s, "Held", "hold", "held");
     print_loader(&s, "Fetched", "fetch", "fetched");
     text_print(s.out, "template <typename R> static INLINE void evaluate(const Arguments &a, const Point &p, "

@@ -95,7 +95,7 @@ static void declare_instruction(generator *g, int id) {
     g->varies[id] = varies;
 
     if (instruction_has_address(i))
-        print_access(g, id, &i->at, i->buffer, i->kind == INSTRUCTION_LOAD ? i->stored : INGOT_DTYPE_NONE);
+        print_access(g, id, &i->at, i->buffer, i->stored);
     if (i->kind == INSTRUCTION_LITERAL)
         g->slots[id] = generator_add_number(g, bits_of(i->type, i->literal));
     if (i->kind == INSTRUCTION_INSIDE)
@@ -111,7 +111,7 @@ void generator_open(generator *g, sequence *to, const program *p, int vector_loo
                      .program = p,
                      .vector_loop = vector_loop < 0 ? 0 : vector_loop,
                      .wide = needs_wide_indices(p),
-                     .approximate = dtype_is_half(p->store.stored),
+                     .approximate = dtype_is_half(p->store.stored) || cuda_saturating_store(p),
                      .text = {.allocator = to->with->device->allocator}};
     generator_pointer(g, "fault_flag", FAULT_FLAG);
     for (int id = 0; id < p->instruction_count; id++)
@@ -184,6 +184,7 @@ static bool changes_nothing(const program *p) {
 
 void generator_store(generator *g, int lanes) {
     const program *p = g->program;
+    const char *function = cuda_saturating_store(p) ? "store_saturated" : "store_pack";
     text_print(&g->text,
                "template <typename V> INLINE void store(const Arguments &a, const Point &p, const V *values) {\n");
     if (p->store.watch)
@@ -192,11 +193,11 @@ void generator_store(generator *g, int lanes) {
     if (changes_nothing(p))
         text_print(&g->text, "}\n");
     else if (access_is_vector(p, &p->store.at, g->vector_loop, lanes))
-        text_print(&g->text, "store_pack<%d>(at_%d(a, p), values);\n}\n", lanes, p->instruction_count);
+        text_print(&g->text, "%s<%d>(at_%d(a, p), values);\n}\n", function, lanes, p->instruction_count);
     else
         text_print(&g->text,
-                   "#pragma unroll\nfor (int l = 0; l < %d; l++) store_pack<1>(at_%d(a, p.lane(l)), values + l);\n}\n",
-                   lanes, p->instruction_count);
+                   "#pragma unroll\nfor (int l = 0; l < %d; l++) %s<1>(at_%d(a, p.lane(l)), values + l);\n}\n", lanes,
+                   function, p->instruction_count);
 }
 
 status generator_compile(generator *g, const char *name) {

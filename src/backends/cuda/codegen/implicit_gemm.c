@@ -4,13 +4,13 @@
 
 static bool conv_problem(const step *s, implicit_gemm *out) {
     const conv_attributes *conv = &s->attributes.conv;
-    const view *weights = &s->operands[1];
+    const view pairs = operand_in_pairs(s, 1), *weights = &pairs;
     int spatial = s->result.rank - 2;
     if (spatial < 2 || conv->groups != 1 || !operand_is_vectorised(weights, 1) ||
         shape_elements(&weights->shape) > INT32_MAX ||
         !view_is_dense(weights, spatial == 2 ? (int[]){0, 2, 3, 1} : (int[]){0, 2, 3, 4, 1}))
         return false;
-    out->images = s->operands[0];
+    out->images = operand_in_pairs(s, 0);
     out->columns = weights->shape.dims[0];
     out->weights_pitch = shape_elements(&weights->shape) / out->columns;
     *(spatial == 2 ? &out->result[0] : &out->clips) = s->result.dims[0];
@@ -28,7 +28,7 @@ static bool conv_problem(const step *s, implicit_gemm *out) {
 }
 
 static bool matmul_problem(const step *s, implicit_gemm *out) {
-    const view *a = &s->operands[0], *b = &s->operands[1];
+    const view pairs[] = {operand_in_pairs(s, 0), operand_in_pairs(s, 1)}, *a = pairs, *b = pairs + 1;
     int64_t batch = a->shape.dims[0], rows = a->shape.dims[1];
     if (!operand_is_vectorised(b, 1) || (batch > 1 && (b->strides[0] || !a->strides[0])))
         return false;
@@ -49,7 +49,8 @@ bool implicit_gemm_of(const preparation *how, const step *s, implicit_gemm *out)
     if (!step_has_weights(how, s) || s->op->id == PRIMITIVE_ATTENTION ||
         !(s->op->id == PRIMITIVE_CONV ? conv_problem : matmul_problem)(s, out))
         return false;
-    epilogue_start_from_bias(&out->epilogue);
+    out->quantized = step_is_quantized(s);
+    (out->quantized ? epilogue_hold_scalars : epilogue_start_from_bias)(&out->epilogue);
     out->stored_columns = out->epilogue.arguments.columns;
     return operand_is_vectorised(&out->images, 1) && shape_elements(&s->result) < (int64_t)1 << 36;
 }

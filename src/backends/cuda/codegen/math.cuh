@@ -1,7 +1,7 @@
 // What the expressions of ir/elementwise.h call, and faster forms for results that are stored in 16 bits.
 #pragma once
 
-#include "codegen/common.cuh"
+#include "codegen/saturate.cuh"
 
 // Divisions are assembly, special cases included, so that they have no branches. NVRTC 13.0 gives a 32-bit shortcut to
 // each 64-bit division that it sees. In a floored division, (a - a mod b) / b, it then never finishes, or loses the
@@ -60,16 +60,26 @@ INLINE To to_integer(From value) {
     return same_type<To, uint64_t> && value > 0 ? (To)(uint64_t)value : (To)(int64_t)value;
 }
 
-// For a float type of these bounds. NaN stays NaN.
-INLINE float quantize_float(float x, float scale, float zero_point, float lowest, float highest) {
-    const float value = x / scale + zero_point;
+// These take the quotient. For a float type of these bounds, NaN stays NaN.
+INLINE float quantize_float(float steps, float zero_point, float lowest, float highest) {
+    const float value = steps + zero_point;
     return value < lowest ? lowest : value > highest ? highest : value;
 }
 
-INLINE int quantize_integer(float x, float scale, float zero_point, float lowest, float highest) {
-    return (int)fminf(fmaxf(rintf(x / scale) + zero_point, lowest), highest);
+INLINE int quantize_integer(float steps, float zero_point, float lowest, float highest) {
+    const float rounded = fminf(fmaxf(steps, lowest - zero_point), highest - zero_point) + ROUNDING_SHIFT;
+    return __float_as_int(rounded + zero_point) - __float_as_int(ROUNDING_SHIFT);
 }
 
+// For a divisor that many elements share: its reciprocal, and one correction, which keeps exact ties exact.
+INLINE float divide_by_shared(float x, float divisor) {
+    const float reciprocal = 1 / divisor, near = x * reciprocal,
+                nearer = fmaf(fmaf(-near, divisor, x), reciprocal, near);
+    return nearer == nearer ? nearer : near;
+}
+
+// ROW_MAGNITUDE_MIN of ir/primitive.h.
+constexpr float MAGNITUDE_MIN = 0x1p-60f;
 constexpr float LOG2_E = 1.4426950408889634f;
 
 INLINE float fast_exp2(float x) {

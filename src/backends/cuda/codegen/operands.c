@@ -1,5 +1,8 @@
 #include "backends/cuda/codegen/operands.h"
 
+#include "backends/cuda/codegen/expression.h"
+#include "plan/step.h"
+
 bool operand_is_vectorised(const view *of, int innermost) {
     enum { ALIGNMENT = 8 };
     int64_t multiples = of->offset | of->shape.dims[innermost];
@@ -9,6 +12,28 @@ bool operand_is_vectorised(const view *of, int innermost) {
         multiples |= axis == innermost ? 0 : of->strides[axis];
     }
     return dtype_is_half(of->type) && of->strides[innermost] == 1 && multiples % ALIGNMENT == 0;
+}
+
+view operand_in_pairs(const step *s, int index) {
+    view pairs = s->operands[index];
+    const int summed = s->op->id == PRIMITIVE_MATMUL && index == 0 ? 2 : 1;
+    if (!step_is_quantized(s))
+        return pairs;
+    int64_t halved = pairs.offset | pairs.shape.dims[summed];
+    for (int axis = 0; axis < pairs.shape.rank; axis++) {
+        halved |= axis == summed ? 0 : pairs.strides[axis];
+        pairs.strides[axis] /= axis == summed ? 1 : 2;
+    }
+    pairs.offset /= 2;
+    pairs.shape.dims[summed] /= 2;
+    pairs.type = halved % 2 ? INGOT_DTYPE_NONE : INGOT_FLOAT16;
+    return pairs;
+}
+
+void product_print_types(text *to, const step *s) {
+    cuda_print_type(to, "Left", s->operands[0].type);
+    cuda_print_type(to, "Right", s->operands[1].type);
+    cuda_print_type(to, "Accumulator", dtype_is_float(s->operands[0].type) ? INGOT_FLOAT32 : INGOT_INT32);
 }
 
 bool step_goes_backwards(const preparation *how, const step *s) {

@@ -5,6 +5,11 @@
 
 /* Whether the view is of a 16-bit float, with `innermost` at stride 1 and every row of it aligned to 16 bytes. */
 bool operand_is_vectorised(const view *of, int innermost);
+/* An operand of a convolution or a matmul. Kernels move 8-bit ones two at a time along K, so such a view has half the
+ * K, and a 16-bit type. Only the matrix instruction knows better. */
+view operand_in_pairs(const step *s, int index);
+/* Declares the operands' true types as given::Left and given::Right, and given::Accumulator. */
+void product_print_types(text *to, const step *s);
 /* Whether the step is a product whose second operand is constant, which a kernel may fetch before its pdl_wait. */
 bool step_has_constant_weights(const preparation *how, const step *s);
 /* The same, or it is borrowed weights. An earlier kernel may be writing those, so they are fetched after the wait. */

@@ -1,8 +1,15 @@
 // Floats of 8 and 4 bits, and integers of 4 and 2, as base/small_floats.h and base/dtype.c define them. Each takes a
-// byte, and ignores the bits above its own. Plain arithmetic converts them, so every card gives the host's results.
+// byte, and ignores the bits above its own. Every card gives the host's results.
 #pragma once
 
 enum Specials { SPECIALS_IEEE, SPECIALS_FINITE, SPECIALS_UNSIGNED_ZERO, SPECIALS_NONE };
+
+// From sm_89 on. It saturates.
+INLINE uint16_t e4m3_pair(float low, float high) {
+    uint16_t pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    return pair;
+}
 
 template <int EXPONENT_BITS, int FRACTION_BITS, int BIAS, Specials SPECIALS>
 struct SmallFloat {
@@ -11,11 +18,16 @@ struct SmallFloat {
         SIGN - 1 - (SPECIALS == SPECIALS_IEEE ? 1u << FRACTION_BITS : SPECIALS == SPECIALS_FINITE);
     static constexpr uint32_t REBIAS = (127u - BIAS) << 23, DROPPED = 23 - FRACTION_BITS;
     static constexpr float SUBNORMAL_STEPS = 1 << (BIAS + FRACTION_BITS - 1); // in 1
+    static constexpr bool IS_NATIVE = ARCHITECTURE >= 89 && EXPONENT_BITS == 4 && SPECIALS == SPECIALS_FINITE;
 
     uint8_t bits;
     SmallFloat() = default;
     INLINE explicit SmallFloat(float value) {
         const uint32_t magnitude = __float_as_uint(value) & 0x7fffffffu, sign = __float_as_int(value) < 0 ? SIGN : 0;
+        if constexpr (IS_NATIVE) { // 464 is the last value that rounds to the largest
+            bits = fabsf(value) <= 464 ? e4m3_pair(opaque_copy(value), 0) : sign | (LARGEST + 1);
+            return;
+        }
         const uint32_t size =
             magnitude < REBIAS + (1u << 23)
                 ? __float2uint_rn(fabsf(value) * SUBNORMAL_STEPS)
@@ -28,6 +40,13 @@ struct SmallFloat {
             bits = sign | (LARGEST + 1) | (SPECIALS == SPECIALS_IEEE && value != value ? 1u << (FRACTION_BITS - 1) : 0);
     }
     INLINE operator float() const {
+        if constexpr (IS_NATIVE) {
+            uint32_t pair;
+            asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"((uint16_t)bits));
+            f16 low;
+            low.bits = pair;
+            return low;
+        }
         const uint32_t size = bits & (SIGN - 1);
         float value = size >> FRACTION_BITS ? __uint_as_float((size << DROPPED) + REBIAS) : size / SUBNORMAL_STEPS;
         if (size > LARGEST || (SPECIALS == SPECIALS_UNSIGNED_ZERO && bits == SIGN))

@@ -61,7 +61,8 @@ static void sort_loops(images *of) {
 }
 
 static bool find_images(const step *s, arena *memory, images *out) {
-    if (s->kind != STEP_ROW || s->op->id != PRIMITIVE_NORM || s->program.loop_count < 2)
+    if (s->kind != STEP_ROW || s->op->id != PRIMITIVE_NORM || s->program.loop_count < 2 ||
+        program_second_store(&s->program))
         return false;
     *out = (images){.program = s->program, .rows = row_loops_of(s, &s->program)};
     program *p = &out->program;

@@ -52,15 +52,21 @@ static void download(void *user, int used, bool written) {
                                  : status_out_of_memory();
 }
 
+static void upload(void *user, int used, bool written) {
+    transfer *t = user;
+    if (written && !t->failure)
+        t->failure = t->device->backend->copy(t->device, t->where->buffers[used], t->copies[used],
+                                              t->plan->buffers[used].size_bytes, COPY_TO_DEVICE, t->where->stream);
+}
+
 static status run_on_host(transfer *t, const step *s) {
     const backend *gpu = t->device->backend;
-    int written = s->output.buffer;
     TRY_ALLOC(t->copies = arena_reserve(&t->scratch, t->plan->buffer_count, sizeof(void *)));
     step_visit_buffers(s, download, t);
     TRY(status_first(t->failure, gpu->wait(t->device, t->where->stream)));
     TRY(step_reference(s, t->copies, t->device->allocator));
-    return gpu->copy(t->device, t->where->buffers[written], t->copies[written], t->plan->buffers[written].size_bytes,
-                     COPY_TO_DEVICE, t->where->stream);
+    step_visit_buffers(s, upload, t);
+    return t->failure;
 }
 
 static status enqueue(launch *l, const invocation *where) {

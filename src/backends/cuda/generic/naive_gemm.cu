@@ -13,9 +13,9 @@ extern "C" __global__ void __launch_bounds__(STRIDED_THREADS)
         at[axis] = rest % a.result_dims[axis + 2];
         rest /= a.result_dims[axis + 2];
     }
-    const T1 *x =
-        (const T1 *)a.x + rest * a.x_strides[0] + channel / a.group_outputs * a.weight_dims[1] * a.x_strides[1];
-    const T2 *weights = (const T2 *)a.weights + channel * a.weight_strides[0] + at[0] * a.weight_batch_stride;
+    const T0 *x =
+        (const T0 *)a.x + rest * a.x_strides[0] + channel / a.group_outputs * a.weight_dims[1] * a.x_strides[1];
+    const T1 *weights = (const T1 *)a.weights + channel * a.weight_strides[0] + at[0] * a.weight_batch_stride;
     Value total = 0;
     for (int64_t tap = 0; tap < a.weight_dims[2] * a.weight_dims[3] * a.weight_dims[4]; tap++) {
         int64_t x_at = 0, weight_at = 0, digits = tap;
@@ -33,5 +33,5 @@ extern "C" __global__ void __launch_bounds__(STRIDED_THREADS)
             total = Op::merge(total, Product<Value>::merge(Value(x[x_at + c * a.x_strides[1]]),
                                                            Value(weights[weight_at + c * a.weight_strides[1]])));
     }
-    ((T0 *)a.result)[thread_number()] = total;
+    ((T2 *)a.result)[thread_number()] = total;
 }

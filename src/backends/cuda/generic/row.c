@@ -36,6 +36,8 @@ static int64_t spread(const affine *at, int along) {
 /* Of two loops that read the same neighbours, as a window's do, the one that is kept goes inside. */
 static bool lies_inside(const row_loops *rows, int a, int b) {
     int64_t first = spread(rows->read, a), second = spread(rows->read, b);
+    if (program_second_store(rows->program) && rows->program->loops[a].reduced != rows->program->loops[b].reduced)
+        return rows->program->loops[a].reduced; /* only a row in registers can be quantised */
     return first < second || (first == second && !rows->program->loops[a].reduced && rows->program->loops[b].reduced);
 }
 
@@ -92,7 +94,9 @@ void row_print_primitive(generator *g, const row_loops *rows) {
     const char *type = cuda_value_type(value_type(rows));
     bool is_norm = rows->step->op->id == PRIMITIVE_NORM;
     text_print(&g->text, "#include \"generic/statistics.cuh\"\n");
-    if (reduces(rows))
+    if (rows->step->op->id == PRIMITIVE_QUANTIZE_ROWS)
+        text_print(&g->text, "typedef void Row;\n");
+    else if (reduces(rows))
         row_print_reduction(&g->text, how->reduce.kind, type, "Row");
     else if (is_norm)
         text_print(&g->text, "typedef Norm<%s, %d, %d> Row;\n", type, how->norm.centred, how->norm.clamped);
@@ -122,10 +126,16 @@ static int64_t busy_threads(const preparation *with) {
     return (int64_t)with->device->target.multiprocessors * THREADS_PER_MULTIPROCESSOR;
 }
 
+/* A row that is quantised has no other kernel, so it may go in many small pieces. */
+static int items_max(const row_loops *rows) {
+    const bool is_long = rows->row_length > (int64_t)RESIDENT_THREADS_MAX * RESIDENT_ITEMS_MAX * lanes_of(rows);
+    return is_long && program_second_store(rows->program) ? RESIDENT_VALUES_MAX : RESIDENT_ITEMS_MAX;
+}
+
 /* The threads that hold a row with `items` vectors each; 0 if they cannot. */
 static int resident_team(const row_loops *rows, int items) {
     int lanes = lanes_of(rows);
-    if (reduces(rows) || !runs_along(rows) || items < 1 || items > RESIDENT_ITEMS_MAX ||
+    if (reduces(rows) || !runs_along(rows) || items < 1 || items > items_max(rows) ||
         items * lanes > RESIDENT_VALUES_MAX)
         return 0;
     int64_t team = ceil_div(rows->row_length / lanes, items);
@@ -152,7 +162,7 @@ static double resident_merit(const preparation *with, const row_loops *rows, int
 /* The best count of items other than `except`; 0 if there is none. */
 static int best_items(const preparation *with, const row_loops *rows, int except) {
     int best = 0;
-    for (int items = 1; items <= RESIDENT_ITEMS_MAX; items++)
+    for (int items = 1; items <= items_max(rows); items++)
         if (items != except && resident_merit(with, rows, items) > resident_merit(with, rows, best))
             best = items;
     return best;
@@ -173,7 +183,12 @@ static status append_resident(sequence *to, const row_loops *rows, int items) {
     generator_number(&g, "item_count", generator_locator(&g, "locate_item", rows->reduced, rows->reduced_count, lanes));
     row_print_primitive(&g, rows);
     generator_functor_along(&g, "Prologue", rows->row->operands[0], lanes, rows->kept_set);
-    generator_functor_along(&g, "Epilogue", p->instruction_count - 1, lanes, rows->kept_set);
+    const instruction *scaling = program_second_store(p);
+    generator_functor_along(&g, "Epilogue", scaling ? scaling->operands[0] : p->instruction_count - 1, lanes,
+                            rows->kept_set);
+    if (scaling)
+        text_print(&g.text, "#define SCALE_AT at_%d\ntypedef %s Code;\n", (int)(scaling - p->instructions),
+                   cuda_stored_type(p->store.stored));
     generator_store(&g, lanes);
     TRY(generator_compile(&g, "generic/row_resident"));
     int block_rows = team <= 32 ? RESIDENT_THREADS / team : 1;
@@ -250,14 +265,14 @@ static status append_streaming(sequence *to, const row_loops *rows) {
 
 static void propose_streaming(const preparation *with, const step *s, candidates *out) {
     (void)with;
-    if (s->kind == STEP_ROW)
+    if (s->kind == STEP_ROW && !program_second_store(&s->program))
         candidates_add(out, "streaming");
 }
 
 static status build_streaming(sequence *to, const step *s, const char *config) {
     (void)config;
-    if (s->kind != STEP_ROW)
-        return unsuited("not a row step");
+    if (s->kind != STEP_ROW || program_second_store(&s->program))
+        return unsuited("not a row step with one store");
     row_loops rows = row_loops_of(s, &s->program);
     return append_streaming(to, &rows);
 }

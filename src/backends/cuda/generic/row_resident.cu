@@ -1,26 +1,30 @@
 // A norm or a softmax whose row fits in registers, so that it is read once. A team of threads takes a row, and each of
 // them ITEMS vectors of LANES values. Statistics are in the values' type, fp32 or fp64, and the variance takes two
-// passes.
+// passes. Where SCALE_AT is defined, the epilogue's row is then quantised to Code. Row is void if that is all.
 using given::THREADS, given::LANES, given::ITEMS;
 static_assert(THREADS % 32 == 0 && ITEMS >= 1);
 
 typedef Prologue::Value Value;
 
-// Turns the values into the row primitive's, in place. Vectors that are not `valid` count for nothing.
+// Merges the terms that a function makes of the row's values. Vectors that are not `valid` count for nothing.
+template <typename Op, typename Term>
+INLINE Value merge_row(Value (&values)[ITEMS][LANES], const bool (&valid)[ITEMS], int team, Term term) {
+    Value partial = Op::empty();
+#pragma unroll
+    for (int k = 0; k < ITEMS; k++) {
+        Value terms[LANES];
+#pragma unroll
+        for (int l = 0; l < LANES; l++)
+            terms[l] = term(values[k][l]);
+        partial = valid[k] ? Op::merge(partial, Op::template of<LANES>(terms, nullptr)) : partial;
+    }
+    return merge_team<Op>(partial, team);
+}
+
+// Turns the values into the row primitive's, in place.
 template <typename Op>
 INLINE void transform_row(const Arguments &a, Value (&values)[ITEMS][LANES], const bool (&valid)[ITEMS], int team) {
-    auto total = [&](auto op, auto term) {
-        Value partial = op.empty();
-#pragma unroll
-        for (int k = 0; k < ITEMS; k++) {
-            Value terms[LANES];
-#pragma unroll
-            for (int l = 0; l < LANES; l++)
-                terms[l] = term(values[k][l]);
-            partial = valid[k] ? op.merge(partial, op.template of<LANES>(terms, nullptr)) : partial;
-        }
-        return merge_team<decltype(op)>(partial, team);
-    };
+    auto total = [&](auto op, auto term) { return merge_row<decltype(op)>(values, valid, team, term); };
     auto itself = [](Value x) { return x; };
     typename Op::Finished finished;
     if constexpr (Op::IS_NORM) {
@@ -44,6 +48,24 @@ INLINE void transform_row(const Arguments &a, Value (&values)[ITEMS][LANES], con
                 values[k][l] = Op::apply(finished, values[k][l]);
             else
                 values[k][l] = Op::TAKES_LOGARITHM ? Op::apply(finished, values[k][l]) : values[k][l] * finished.scale;
+}
+
+template <>
+INLINE void transform_row<void>(const Arguments &, Value (&)[ITEMS][LANES], const bool (&)[ITEMS], int) {}
+
+// Divides the row by its row_scale (ir/primitive.h), and returns that.
+template <typename Codes>
+INLINE float scale_row(Value (&values)[ITEMS][LANES], const bool (&valid)[ITEMS], int team) {
+    constexpr bool INTEGERS = same_type<Codes, int8_t>;
+    const float magnitude = INTEGERS
+                                ? merge_row<Extreme<Value, true>>(values, valid, team, [](Value x) { return fabs(x); })
+                                : sqrt(merge_row<Sum<Value>>(values, valid, team, [](Value x) { return x * x; }));
+    const float scale = (magnitude < MAGNITUDE_MIN ? MAGNITUDE_MIN : magnitude) / (INTEGERS ? 127 : 448),
+                reciprocal = 1 / scale;
+#pragma unroll
+    for (int i = 0; i < ITEMS * LANES; i++)
+        values[i / LANES][i % LANES] *= reciprocal;
+    return scale;
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) generic_row_resident(const Arguments a) {
@@ -86,6 +108,18 @@ extern "C" __global__ void __launch_bounds__(THREADS) generic_row_resident(const
         if (!EAGER)
             Epilogue::hold(a, at[k], weights);
         Epilogue::evaluate(a, at[k], weights, late[k], values[k], results);
+#ifdef SCALE_AT
+#pragma unroll
+        for (int l = 0; l < LANES; l++)
+            values[k][l] = results[l];
+    }
+    const float scale = scale_row<Code>(values, valid, team);
+    if (member == 0 && row < row_count(a))
+        *SCALE_AT(a, at[0]) = scale;
+#pragma unroll
+    for (int k = 0; k < ITEMS; k++) {
+        const Value *results = values[k];
+#endif
         if (valid[k] && row < row_count(a))
             store(a, at[k], results);
     }

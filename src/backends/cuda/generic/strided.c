@@ -192,11 +192,11 @@ static status build_product(sequence *to, const step *s, const char *config) {
     a.count = shape_elements(&s->result);
     int order[RANK_MAX];
     channels_last_order(s->result.rank, order);
-    dtype type = dtype_computed(s->operands[0].type);
+    dtype type = step_product_type(s);
     view product = sequence_reserve_view(to, type, &s->result, convolves ? order : NULL);
     location pointers[] = {location_of(&s->operands[0]), location_of(&s->operands[1]), location_of(&product)};
     kernel_call call = {.arguments = &a, .arguments_bytes = sizeof a, .pointers = pointers, .pointer_count = 3};
-    const view *tensors[] = {&product, &s->operands[0], &s->operands[1]};
+    const view *tensors[] = {&s->operands[0], &s->operands[1], &product};
     TRY(request(to, "generic/naive_gemm", tensors, 3, REDUCE_SUM, false, &call));
     TRY(append(to, &call, a.count));
     return epilogue_append(to, s, &product);

@@ -9,6 +9,7 @@
 enum {
     COMPUTE_FP32 = 68,
     COMPUTE_FP64 = 70,
+    COMPUTE_INT32 = 72,
     COMPUTE_TF32 = 77,
     LAYOUT_BATCH_COUNT = 5,
     LAYOUT_BATCH_STRIDE = 6,
@@ -160,7 +161,10 @@ typedef struct gemm_part {
 } gemm_part;
 
 static int type_code(dtype type) {
-    return type == INGOT_FLOAT16 ? 2 : type == INGOT_BFLOAT16 ? 14 : type == INGOT_FLOAT64 ? 1 : 0;
+    static const int codes[DTYPE_COUNT] = {
+        [INGOT_FLOAT32] = 0, [INGOT_FLOAT64] = 1,   [INGOT_FLOAT16] = 2,      [INGOT_INT8] = 3,
+        [INGOT_INT32] = 10,  [INGOT_BFLOAT16] = 14, [INGOT_FLOAT8E4M3FN] = 28};
+    return codes[type];
 }
 
 static void release_gemm(part *self) {
@@ -176,7 +180,7 @@ static int describe_matrix(gemm_part *g, int m, const view *v) {
     const cublas *api = g->device->cublas;
     int32_t transposed = v->shape.dims[2] > 1 ? v->strides[2] != 1 : m < RESIDUAL && v->strides[1] == 1;
     int64_t run = v->shape.dims[transposed ? 1 : 2], lines = v->shape.dims[transposed ? 2 : 1];
-    int64_t pitch = lines > 1 ? v->strides[transposed ? 2 : 1] : round_up(run, 8);
+    int64_t pitch = lines > 1 ? v->strides[transposed ? 2 : 1] : round_up(run, dtype_size(v->type) == 1 ? 16 : 8);
     int32_t batch = (int32_t)v->shape.dims[0];
     g->matrices[m] = location_of(v);
     g->types[m] = type_code(v->type);
@@ -193,13 +197,14 @@ static int describe_matrix(gemm_part *g, int m, const view *v) {
 static bool describe(gemm_part *g, const gemm *problem) {
     const cublas *api = g->device->cublas;
     const library_epilogue *e = &problem->epilogue;
-    dtype scale_type = problem->a.type == INGOT_FLOAT64 ? INGOT_FLOAT64 : INGOT_FLOAT32;
+    dtype scale_type = dtype_computed(problem->result.type);
     g->scale_type = type_code(scale_type);
     g->compute = scale_type == INGOT_FLOAT64                                ? COMPUTE_FP64
+                 : scale_type == INGOT_INT32                                ? COMPUTE_INT32
                  : problem->a.type == INGOT_FLOAT32 && problem->allows_tf32 ? COMPUTE_TF32
                                                                             : COMPUTE_FP32;
-    scalar_store(scale_type, &g->alpha, 0, (scalar){.f = e->scale});
-    scalar_store(scale_type, &g->beta, 0, (scalar){.f = e->has_residual});
+    scalar_store(scale_type, &g->alpha, 0, scalar_cast((scalar){.f = e->scale}, INGOT_FLOAT64, scale_type));
+    scalar_store(scale_type, &g->beta, 0, scalar_cast((scalar){.f = e->has_residual}, INGOT_FLOAT64, scale_type));
     uint32_t epilogue = (e->has_bias ? EPILOGUE_BIAS : 0) | (e->activation == ACTIVATION_RELU ? EPILOGUE_RELU : 0) |
                         (e->activation == ACTIVATION_GELU_TANH ? EPILOGUE_GELU : 0);
     epilogue = epilogue ? epilogue : EPILOGUE_NONE;

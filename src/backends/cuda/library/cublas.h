@@ -1,4 +1,4 @@
-/* cuBLASLt: batched matrix products with fp32 or fp64 accumulation, as parts of a launch. */
+/* cuBLASLt: batched matrix products with fp32, fp64 or int32 accumulation, as parts of a launch. */
 #pragma once
 
 #include "backends/cuda/device.h"

@@ -20,9 +20,11 @@ static bool is_matrix(const view *v, dtype type) {
            (dims[0] == 1 || v->strides[0] >= 0);
 }
 
-/* The library writes the operands' type, or fp32 from 16 bits. */
+/* The library writes the operands' type, or fp32 from 16 bits, or 32 bits from 8. */
 static dtype result_type(const step *s) {
     dtype operand = s->operands[0].type, stored = s->program.store.stored;
+    if (step_is_quantized(s))
+        return dtype_is_float(operand) ? INGOT_FLOAT32 : INGOT_INT32;
     return dtype_is_half(operand) && stored != operand ? INGOT_FLOAT32 : operand;
 }
 
@@ -30,7 +32,7 @@ static dtype result_type(const step *s) {
 static bool direct_gemm(const step *s, bool fused, gemm *out) {
     *out = (gemm){s->operands[0], s->operands[1], .epilogue = NO_EPILOGUE, .allows_tf32 = s->allows_tf32};
     library_epilogue *e = &out->epilogue;
-    if (!epilogue_output(s, &out->result))
+    if (step_is_quantized(s) || !epilogue_output(s, &out->result))
         return false;
     bool turned = !is_matrix(&out->result, result_type(s));
     if (fused && (!epilogue_match(s, turned ? 1 : 2, e) || epilogue_is_empty(e)))
@@ -50,7 +52,10 @@ static gemm gemm_into(const step *s, view result) {
 }
 
 static bool accepts(const preparation *with, const step *s) {
-    return s->kind == STEP_PRODUCT && s->op->id == PRIMITIVE_MATMUL && dtype_is_float(s->operands[0].type) &&
+    if (s->kind != STEP_PRODUCT || s->op->id != PRIMITIVE_MATMUL)
+        return false;
+    const dtype type = s->operands[0].type;
+    return (dtype_is_float(type) || (step_is_quantized(s) && type == INGOT_INT8 && s->operands[1].type == type)) &&
            cublas_available(with->device);
 }
 
@@ -72,7 +77,7 @@ static status build(sequence *to, const step *s, const char *config) {
     gemm problem;
     view product;
     if (!accepts(to->with, s))
-        return unsuited("not a product of float matrices");
+        return unsuited("not a product of float or int8 matrices");
     if (direct_gemm(s, fused, &problem))
         epilogue_output(s, &product);
     else if (fused)

@@ -105,7 +105,7 @@ static cudnn_problem problem_of(const convolution *c) {
 
 static bool accepts(const preparation *with, const step *s) {
     return s->kind == STEP_PRODUCT && s->op->id == PRIMITIVE_CONV && s->operands[0].type != INGOT_FLOAT64 &&
-           cudnn_available(with->device, 0);
+           !step_is_quantized(s) && cudnn_available(with->device, 0);
 }
 
 static bool differs_when_dense(const step *s) {

@@ -1,7 +1,9 @@
 /* The tactics for sm80/gemm.cu: one with a halo, and one without. Their configs are the tilings of gemm_tiling.c. */
+#include "backends/cuda/library/library_epilogue.h"
 #include "backends/cuda/sm80/gemm_tiling.h"
 #include "backends/cuda/sm80/product.h"
 #include "base/arith.h"
+#include "plan/step.h"
 
 static void propose(const preparation *how, const step *s, bool halo, candidates *out) {
     implicit_gemm problem;
@@ -37,8 +39,30 @@ static void propose_conv(const preparation *how, const step *s, candidates *out)
     propose(how, s, true, out);
 }
 
+/* No library takes every quantised product, so one whose epilogue cannot be fused is done here too, in two kernels. */
+typedef struct bare_product {
+    step step;
+    instruction product;
+} bare_product;
+
+static bool strip_epilogue(const preparation *how, const step *s, bare_product *out) {
+    implicit_gemm problem;
+    if (!step_is_quantized(s) || mma_product_of(how, s, &problem))
+        return false;
+    int order[RANK_MAX];
+    channels_last_order(s->result.rank, order);
+    view sums = view_dense(s->workspace, INGOT_FLOAT32, &s->result, s->op->id == PRIMITIVE_CONV ? order : NULL);
+    step_without_epilogue(s, &sums, &out->product, &out->step);
+    return true;
+}
+
 static void propose_gemm(const preparation *how, const step *s, candidates *out) {
-    propose(how, s, false, out);
+    bare_product bare;
+    implicit_gemm problem;
+    if (!strip_epilogue(how, s, &bare))
+        propose(how, s, false, out);
+    else if (mma_product_of(how, &bare.step, &problem))
+        mma_tiling_propose(&problem, &how->device->target, false, out);
 }
 
 static status build_conv(sequence *to, const step *s, const char *config) {
@@ -46,7 +70,12 @@ static status build_conv(sequence *to, const step *s, const char *config) {
 }
 
 static status build_gemm(sequence *to, const step *s, const char *config) {
-    return build(to, s, mma_tiling_parse(config, false));
+    bare_product bare;
+    if (!strip_epilogue(to->with, s, &bare))
+        return build(to, s, mma_tiling_parse(config, false));
+    sequence_reserve(to, shape_elements(&s->result) * (int64_t)sizeof(float));
+    TRY(build(to, &bare.step, mma_tiling_parse(config, false)));
+    return epilogue_append(to, s, &bare.step.output);
 }
 
 SEQUENCE_TACTIC(sm80_conv, "cuda.mma_conv", propose_conv, build_conv);

@@ -1,6 +1,7 @@
 // A GEMM with constant weights, or a convolution as an implicit GEMM, on mma.sync and cp.async.
 //
-// Layout: 16-bit, K innermost, rows and offsets aligned to 16 bytes. Accumulators are fp32.
+// Layout: 16-bit, K innermost, rows and offsets aligned to 16 bytes. Accumulators are fp32, or int32 for integers.
+// 8-bit operands come in pairs, which count as one channel each.
 // Tiling: persistent blocks take tiles of TILE_H x TILE_W pixels of one image, and load CHUNK channels at a time into a
 // ring of STAGES stages. The ring runs on from one tile to the next, so loads continue during an epilogue. A warp holds
 // BLOCKS blocks of 16 pixels by WARP_N columns: one below another, or side by side if the tile is one row high.
@@ -108,7 +109,7 @@ struct Loader {
 
 struct Warp {
     const int x, y, n, lane; // where it starts in the tile; `n` counts warps
-    float acc[BLOCKS][WARP_N / 2];
+    Accumulator acc[BLOCKS][WARP_N / 2];
 
     INLINE int first_column(const Tile &tile) const {
         return tile.column + n * STORED_N + lane % 4 * W;

@@ -1,6 +1,6 @@
 // A 3x3 convolution of at most 64 input channels, on mma.sync, with its weights in registers.
 //
-// Layout: as gemm.cu. Accumulators are fp32; with HALF_SUMS, what one input row adds to them is summed in fp16.
+// Layout and types: as gemm.cu. With HALF_SUMS, what one input row adds to them is summed in fp16.
 // Tiling: a block goes down strips that are 16 * WARPS_M pixels wide, three input rows to a stage. A warp holds all the
 // weights of WARP_N columns, so shared memory serves only pixels, and it adds each input row to the three output rows
 // that read it. The strips of all images form one sequence of stages, which the blocks divide evenly. A block that
@@ -75,7 +75,7 @@ INLINE void load_weights(const mma_gemm_arguments &p, int first_column, uint32_t
 
 // An output row whose sums are complete. Its epilogue runs among the next row's multiplications.
 struct FinishedRow {
-    float acc[SUMS] = {};
+    Accumulator acc[SUMS] = {};
     int x = 0, y = -1, image = 0; // x is this thread's; a row outside the result is not stored
     Row rows[2];
     Loaded<W> loaded[2];
@@ -109,7 +109,7 @@ struct Warp {
     const int x, n, lane; // where it starts in the strip and in the block's columns
     uint32_t weights[9][CHUNKS][WARP_N / 4];
     float bias[W] = {};
-    float acc[3][SUMS] = {}; // output row y is in acc[y % 3]
+    Accumulator acc[3][SUMS] = {}; // output row y is in acc[y % 3]
 
     INLINE void take_weights(uint32_t from) {
         const uint32_t row = n + lane / 16 * 8 + lane % 8;

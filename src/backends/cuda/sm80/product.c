@@ -54,6 +54,7 @@ status mma_product_append(sequence *to, const implicit_gemm *problem, const char
     const step *s = problem->epilogue.step;
     kernel_field fields[] = {{&a->input, location_of(&s->operands[0])}, {&a->weights, location_of(&s->operands[1])}};
     cuda_print_type(source, "Element", problem->images.type);
+    product_print_types(source, s);
     PRINT_CONSTANTS(source, {"GATED", problem->epilogue.gated}, {"HALF_SUMS", s->allows_half_sums});
     return epilogue_append_fused(to, &problem->epilogue, &a->epilogue, name, source, KERNEL_CALL(grid, *a, fields));
 }

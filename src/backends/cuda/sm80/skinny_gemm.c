@@ -18,8 +18,8 @@ typedef struct skinny_tiling {
 
 static bool is_skinny(const implicit_gemm *problem) {
     const shape *images = &problem->images.shape;
-    return images->rank == 4 && implicit_gemm_taps(problem) == 1 && problem->strides[2] == 1 && !problem->pads[1] &&
-           problem->result[1] == 1 && problem->result[2] == images->dims[3] &&
+    return !problem->quantized && images->rank == 4 && implicit_gemm_taps(problem) == 1 && problem->strides[2] == 1 &&
+           !problem->pads[1] && problem->result[1] == 1 && problem->result[2] == images->dims[3] &&
            problem->result[0] * problem->result[2] <= ROWS_MAX;
 }
 

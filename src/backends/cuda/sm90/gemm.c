@@ -101,7 +101,9 @@ static void print_constants(const implicit_gemm *problem, const gemm_tiling *t, 
                     {"HALO", t->halo}, {"COOPERATIVE", t->cooperative}, {"PERMUTED", gemm_permutes(problem)},
                     {"GATED", problem->epilogue.gated}, {"RESIDENT", t->resident}, {"BLOCKS_PER_SM", t->occupancy},
                     {"SPLIT_K", t->splits}, {"THREADS", block_threads(t)}, {"SHARED_BYTES", t->shared_bytes});
-    sm90_print_wgmma(to, problem->images.type, t->columns, false);
+    const step *s = problem->epilogue.step;
+    product_print_types(to, s);
+    sm90_print_wgmma_mixed(to, s->operands[0].type, s->operands[1].type, t->columns);
 }
 
 static status build(sequence *to, const step *s, const char *config) {

@@ -1,7 +1,8 @@
 // A GEMM with weights, or a convolution as an implicit GEMM: persistent and warp-specialised, with TMA and
 // wgmma.
 //
-// Layout: 16-bit, K innermost, rows and offsets aligned to 16 bytes. Accumulators are fp32.
+// Layout: 16-bit, K innermost, rows and offsets aligned to 16 bytes. Accumulators are fp32, or int32 for integers.
+// 8-bit operands come in pairs, which count as one channel each.
 // Tiling: a tile is TILE_B x TILE_H x TILE_W pixels (a matrix is an image one row high) by TILE_N columns, and blocks
 // stay resident and take tile after tile. Two producer warps fill one ring of activations and one of weights, 64
 // channels at a time; TMA supplies the padding. Each consumer warpgroup holds BLOCKS blocks of 64 rows.
@@ -18,9 +19,10 @@
 //   LAST_BYTES   of the last 64 channels, only this much of each row is multiplied. The rest is padding.
 //   GATED        half the tile's columns come from the product's second half, and reach the epilogue as the gate.
 
-using given::TILE_B, given::TILE_H, given::TILE_W, given::TILE_N, given::BLOCKS, given::CONSUMERS, given::A_STAGES,
-    given::B_STAGES, given::CLUSTER, given::SPLIT_K, given::LAG, given::AHEAD, given::GROWTH, given::HALO_TAPS_H,
-    given::HALO_TAPS_W, given::LAST_BYTES, given::BLOCKS_PER_SM, given::THREADS, given::SHARED_BYTES;
+using given::Accumulator, given::TILE_B, given::TILE_H, given::TILE_W, given::TILE_N, given::BLOCKS, given::CONSUMERS,
+    given::A_STAGES, given::B_STAGES, given::CLUSTER, given::SPLIT_K, given::LAG, given::AHEAD, given::GROWTH,
+    given::HALO_TAPS_H, given::HALO_TAPS_W, given::LAST_BYTES, given::BLOCKS_PER_SM, given::THREADS,
+    given::SHARED_BYTES;
 constexpr bool HALO = given::HALO, COOPERATIVE = given::COOPERATIVE, RESIDENT = given::RESIDENT,
                PERMUTED = given::PERMUTED, CLIPS = given::CLIPS, GATED = given::GATED;
 
@@ -47,6 +49,7 @@ static_assert(STORED_N % 32 == 0 && TILE_N <= WGMMA_COLUMNS_MAX);
 static_assert(!HALO || (TILE_B == 1 && TILE_H % 8 == 0 && TILE_W % 8 == 0), "a halo is read as 8x8 patches");
 static_assert(LAST_BYTES % 32 == 0 && LAST_BYTES <= ROW_BYTES, "wgmma takes 16 channels at a time");
 static_assert(SPLIT_K == 1 || (CLUSTER == 1 && !RESIDENT && !ALTERNATING), "split-K has one tile to a block");
+static_assert(SPLIT_K == 1 || same_type<Accumulator, float>);
 static_assert(SWIZZLE_BYTES + A_STAGES * (A_STAGE_BYTES + 16) + B_STAGES * (B_STAGE_BYTES + 16) <= SHARED_BYTES);
 
 #define SPLIT (int)(blockIdx.x % SPLIT_K)
@@ -156,7 +159,7 @@ struct Consumer {
     const int number, warp, lane;
     Ring<A_STAGES> a_ring;
     Ring<B_STAGES> b_ring;
-    float acc[BLOCKS][TILE_N / 2];
+    Accumulator acc[BLOCKS][TILE_N / 2];
 
     INLINE int block_number(int block) const {
         return (COOPERATIVE ? number * BLOCKS : 0) + block;
@@ -270,7 +273,7 @@ struct Consumer {
         named_barrier_sync(3, WARPGROUP * CONSUMERS);
 #pragma unroll
         for (int i = 0; i < BLOCKS * FOURS; i++)
-            shared_store_four(address(i), &acc[i / FOURS][i % FOURS * 4]);
+            shared_store_four(address(i), (const float *)&acc[i / FOURS][i % FOURS * 4]);
         cluster_sync();
 #pragma unroll
         for (int group = 0; group < TILE_N / GROUP; group++) {

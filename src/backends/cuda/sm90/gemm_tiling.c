@@ -81,6 +81,9 @@ static bool cluster_suits(const implicit_gemm *problem, const gemm_tiling *t) {
         return false;
     if (t->splits == 1)
         return true;
+    /* Partial sums are exchanged as floats. */
+    if (!dtype_is_float(problem->epilogue.step->operands[0].type))
+        return false;
     /* Each split needs a chunk of K. */
     if (t->splits < 1 || t->splits > SPLIT_K_MAX || t->splits > ceil_div(problem->images.shape.dims[1], CHUNK))
         return false;

@@ -15,23 +15,33 @@ static bool accepts(const preparation *how, const step *s, epilogue *e) {
         s->result.rank != 4)
         return false;
     const conv_attributes *conv = &s->attributes.conv;
-    const view *weights = &s->operands[1];
+    const view x = operand_in_pairs(s, 0), pairs = operand_in_pairs(s, 1), *weights = &pairs;
     for (int i = 0; i < 2; i++)
         if (weights->shape.dims[2 + i] != 3 || conv->strides[i] != 1 || conv->dilations[i] != 1)
             return false;
-    return conv->groups == 1 && operand_is_vectorised(&s->operands[0], 1) && operand_is_vectorised(weights, 1) &&
+    return conv->groups == 1 && operand_is_vectorised(&x, 1) && operand_is_vectorised(weights, 1) &&
            view_is_dense(weights, (int[]){0, 2, 3, 1}) &&
            shape_elements(&s->result) / s->result.dims[1] < INT32_MAX / (1 + NARROW_GAP) &&
            epilogue_analyse(s, &(epilogue_axes){{0, 2, 3}, 1}, e);
 }
 
+/* As the kernel counts them. */
+static int64_t channels_of(const step *s) {
+    return operand_in_pairs(s, 0).shape.dims[1];
+}
+
+/* An integer wgmma has a multiple of 16 columns. */
+static int slice_multiple(const step *s) {
+    return dtype_is_float(s->operands[0].type) ? 8 : 16;
+}
+
 static int64_t weight_bytes(const step *s, int slice) {
-    return ceil_div(3 * round_up(s->operands[0].shape.dims[1], 16), CHUNK) * 3 * slice * ROW_BYTES;
+    return ceil_div(3 * round_up(channels_of(s), 16), CHUNK) * 3 * slice * ROW_BYTES;
 }
 
 /* How many of a row's pieces are of this kind. */
 static int64_t piece_count(const step *s, int kind) {
-    int64_t count = s->operands[0].shape.dims[1] / (CHUNK >> kind);
+    int64_t count = channels_of(s) / (CHUNK >> kind);
     return kind ? count % 2 : count;
 }
 
@@ -53,9 +63,9 @@ static void propose(const preparation *how, const step *s, candidates *out) {
     if (!accepts(how, s, &e))
         return;
     /* Every slice reads the whole input, so many slices pay only while the input is narrow. */
-    int64_t columns = s->result.dims[1], slices_max = s->operands[0].shape.dims[1] <= 32 ? SLICES_MAX : 2;
+    int64_t columns = s->result.dims[1], slices_max = channels_of(s) <= 32 ? SLICES_MAX : 2;
     for (int64_t slices = ceil_div(columns, SLICE_MAX); slices <= slices_max; slices++) {
-        int slice = (int)round_up(ceil_div(columns, slices), 8);
+        int slice = (int)round_up(ceil_div(columns, slices), slice_multiple(s));
         if (stages_that_fit(how, s, slice, 2) < 2)
             continue;
         /* The accumulators, a finished row, the epilogue's loads, and 32 for the rest. */
@@ -93,10 +103,11 @@ static int64_t divide_work(const preparation *how, const step *s, int slice, int
 static status build(sequence *to, const step *s, const char *config) {
     epilogue e;
     int slice = config_setting(config, "slice", 0), workers = config_setting(config, "workers", 0);
-    if (!accepts(to->with, s, &e) || slice < 8 || slice > SLICE_MAX || slice % 8 || workers < 2 || workers > 4 ||
-        s->result.dims[1] > (int64_t)slice * SLICES_MAX || stages_that_fit(to->with, s, slice, workers) < 2)
+    if (!accepts(to->with, s, &e) || slice < 8 || slice > SLICE_MAX || slice % slice_multiple(s) || workers < 2 ||
+        workers > 4 || s->result.dims[1] > (int64_t)slice * SLICES_MAX ||
+        stages_that_fit(to->with, s, slice, workers) < 2)
         return unsuited("not a narrow 3x3 convolution that suits this tiling");
-    const view *x = &s->operands[0];
+    const view pairs = operand_in_pairs(s, 0), *x = &pairs;
     int stages = stages_that_fit(to->with, s, slice, workers);
     int64_t shared_bytes = SWIZZLE_BYTES + stage_bytes(s) * workers * stages + weight_bytes(s, slice) + BARRIER_BYTES;
     narrow_conv_arguments a;
@@ -115,8 +126,9 @@ static status build(sequence *to, const step *s, const char *config) {
     text source = {.allocator = to->with->device->allocator};
     PRINT_CONSTANTS(&source, {"CHANNELS", x->shape.dims[1]}, {"SLICE", slice}, {"WORKERS", workers}, {"STAGES", stages},
                     {"SHARED_BYTES", shared_bytes});
+    product_print_types(&source, s);
     for (int slots = 1; slots <= 3; slots++)
-        sm90_print_wgmma(&source, x->type, slots * slice, false);
+        sm90_print_wgmma_mixed(&source, s->operands[0].type, s->operands[1].type, slots * slice);
     return epilogue_append_fused(to, &e, &a.epilogue, "sm90/narrow_conv", &source, call);
 }
 

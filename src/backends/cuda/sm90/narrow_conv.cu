@@ -1,6 +1,6 @@
 // A 3x3 convolution of stride 1 with few channels, on Hopper's tensor cores.
 //
-// Layout: 16-bit, channels last, pixels and offsets aligned to 16 bytes. Accumulators are fp32.
+// Layout: channels last, pixels and offsets aligned to 16 bytes. Types are as for gemm.cu.
 // Tiling: a block keeps the weights of SLICE output channels in shared memory. Each of its WORKERS warpgroups walks
 // down a strip 64 pixels wide and fetches every input row once. With so few output channels, shared memory could not
 // feed the tensor cores tap by tap; so one instruction multiplies a row by the three vertical taps side by side, and
@@ -8,7 +8,7 @@
 // while the next row is multiplied.
 #include "sm80/cp_async.cuh"
 
-using given::CHANNELS, given::SLICE, given::WORKERS, given::STAGES, given::SHARED_BYTES;
+using given::Accumulator, given::CHANNELS, given::SLICE, given::WORKERS, given::STAGES, given::SHARED_BYTES;
 
 constexpr int STRIP = NARROW_STRIP;
 constexpr int K_STEPS = (CHANNELS + 15) / 16;
@@ -136,7 +136,7 @@ struct Finisher {
         rest.load(e, rows, first_channel);
     }
     INLINE void store(const epilogue_arguments &e, const Row *rows, const bool *inside, int first_channel,
-                      const float *acc) const {
+                      const Accumulator *acc) const {
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             float product[W];
@@ -152,7 +152,7 @@ template <int FIRST>
 struct Finisher<FIRST, false> {
     INLINE void load_columns(const epilogue_arguments &, int) {}
     INLINE void load(const epilogue_arguments &, const Row *, int) {}
-    INLINE void store(const epilogue_arguments &, const Row *, const bool *, int, const float *) const {}
+    INLINE void store(const epilogue_arguments &, const Row *, const bool *, int, const Accumulator *) const {}
 };
 
 INLINE const tensor_map &map_of(const narrow_conv_arguments &p, int channels) {
@@ -168,7 +168,7 @@ INLINE void fetch_pieces(const narrow_conv_arguments &p, uint32_t to, uint32_t b
 }
 
 template <int SLOTS, int FIRST = 0>
-INLINE void multiply_pieces(float *acc, uint32_t from, uint64_t weights) {
+INLINE void multiply_pieces(Accumulator *acc, uint32_t from, uint64_t weights) {
     constexpr int WIDTH = piece_channels(FIRST);
     const uint64_t pixels =
         WIDTH == 8 ? packed_descriptor(from, EIGHTS_BYTES) : swizzled_descriptor(from, 16 * WIDTH, 2 * WIDTH);
@@ -183,7 +183,7 @@ INLINE void multiply_pieces(float *acc, uint32_t from, uint64_t weights) {
 }
 
 template <int COUNT>
-INLINE void copy_accumulators(float *to, const float *from) {
+INLINE void copy_accumulators(Accumulator *to, const Accumulator *from) {
 #pragma unroll
     for (int i = 0; i < COUNT; i++)
         to[i] = opaque_copy(from[i]);
@@ -196,7 +196,7 @@ struct Worker {
     Cursor at, ahead; // the row being multiplied, and the next to fetch
     Finisher<> finisher;
     Ring<STAGES> ring;
-    float complete[SLOT];
+    Accumulator complete[SLOT];
     Row rows[2];
     bool inside[2], pending;
 
@@ -230,7 +230,7 @@ struct Worker {
 
     // Adds the next input row to SLOTS output rows, and meanwhile stores the one that was complete before.
     template <int FIRST_SLOT, int SLOTS>
-    INLINE void step(float *acc, uint64_t weights) {
+    INLINE void step(Accumulator *acc, uint64_t weights) {
         mbarrier_wait(barriers + 8 * ring.stage, ring.parity);
 
         fence_accumulators<SLOTS * SLOT>(acc);
@@ -254,7 +254,7 @@ struct Worker {
     // accumulators of their own, since the compiler runs matrix instructions one at a time if their registers partly
     // overlap.
     INLINE void walk_segment(uint64_t weights) {
-        float first[SLOT] = {}, opening[2 * SLOT] = {}, acc[3 * SLOT] = {}, closing[2 * SLOT], last[SLOT];
+        Accumulator first[SLOT] = {}, opening[2 * SLOT] = {}, acc[3 * SLOT] = {}, closing[2 * SLOT], last[SLOT];
         step<2, 1>(first, weights);
         copy_accumulators<SLOT>(opening, first);
         step<1, 2>(opening, weights);

@@ -130,6 +130,20 @@ INLINE void tma_load_multicast(uint32_t to, const tensor_map &map, uint32_t barr
                      : "memory");
 }
 
+// Copies bytes that lie together, and has the barrier expect them. All three numbers are multiples of 16.
+INLINE void bulk_load(uint32_t to, uint64_t from, int bytes, uint32_t barrier) {
+    mbarrier_expect_tx(barrier, bytes);
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+                 "l"(from), "r"(bytes), "r"(barrier)
+                 : "memory");
+}
+
+INLINE float shared_load(uint32_t address) {
+    float value;
+    asm volatile("ld.shared.f32 %0, [%1];" : "=f"(value) : "r"(address) : "memory");
+    return value;
+}
+
 INLINE void shared_store_four(uint32_t address, const float *four) {
     asm volatile("st.shared.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(address), "f"(four[0]), "f"(four[1]), "f"(four[2]),
                  "f"(four[3])
@@ -175,14 +189,19 @@ INLINE uint64_t descriptor_at(uint64_t operand, uint32_t offset_bytes) {
 }
 
 // acc (64 x N, N / 2 in each thread) = a (64 x 16) times b (N x 16) transposed, plus acc if `adds`. The instruction
-// names each register, so the generator writes it out for each N that a kernel uses.
-template <int N, bool TRANSPOSED = false>
-INLINE void wgmma(float *acc, uint64_t a, uint64_t b, int adds);
+// names each register, so the generator writes it out for each N that a kernel uses. With 8-bit operands it
+// sums 32 terms, which take the same bytes.
+template <int N, bool TRANSPOSED = false, typename Accumulator>
+INLINE void wgmma(Accumulator *acc, uint64_t a, uint64_t b, int adds);
 
 // acc += a times b (16 x N, a transposed_descriptor). `a` is four pairs in each thread, laid out as sixteen columns of
 // accumulators.
 template <int N>
 INLINE void wgmma_rs(float *acc, const uint32_t *a, uint64_t b);
+
+// As wgmma, in FP8, with `a` as four registers of four codes: rows 0 and 8 of the first 16 terms, then of the rest.
+template <int N>
+INLINE void wgmma_rs_bytes(float *acc, const uint32_t *a, uint64_t b, int adds);
 
 INLINE void wgmma_fence() {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
@@ -203,4 +222,11 @@ INLINE void fence_accumulators(float *acc) {
 #pragma unroll
     for (int i = 0; i < COUNT; i++)
         asm volatile("" : "+f"(acc[i])::"memory");
+}
+
+template <int COUNT>
+INLINE void fence_accumulators(int32_t *acc) {
+#pragma unroll
+    for (int i = 0; i < COUNT; i++)
+        asm volatile("" : "+r"(acc[i])::"memory");
 }

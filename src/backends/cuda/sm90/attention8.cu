@@ -1,0 +1,240 @@
+// FlashAttention that scores in int8 and mixes in FP8, by the recipe of ir/reference_attention8.c. It has no mask.
+//
+// Layout: the tiles that attention8_pack.cu has made. Softmax and the accumulators are fp32.
+// Tiling: one block to each multiprocessor. Two warpgroups take 64 queries each through the keys, a tile at a time. One
+// has the tensor cores while the other has the exponentials, which take as long.
+#include "sm90/attention8_arguments.h"
+#include "sm90/attention_store.cuh"
+
+using given::HEAD, given::VALUE, given::STAGES, given::SHARED_BYTES;
+
+constexpr int TILE = ATTENTION8_TILE, WORKERS = 2;
+constexpr int QUERY_TILE_BYTES = TILE * HEAD + ATTENTION8_QUERY_SCALE_BYTES;
+constexpr int KEY_SCALES_AT = TILE * (HEAD + VALUE), KEY_TILE_BYTES = KEY_SCALES_AT + ATTENTION8_KEY_SCALE_BYTES;
+constexpr int QUERY_STAGE_BYTES = round_up(QUERY_TILE_BYTES, SWIZZLE_BYTES);
+constexpr int KEY_STAGE_BYTES = round_up(KEY_TILE_BYTES, SWIZZLE_BYTES);
+
+// Offsets in shared memory. Queries come first, in two stages.
+constexpr int KEYS_AT = 2 * QUERY_STAGE_BYTES, FULL = KEYS_AT + STAGES * KEY_STAGE_BYTES, EMPTY = FULL + 8 * STAGES;
+constexpr int Q_FULL = EMPTY + 8 * STAGES, Q_EMPTY = Q_FULL + 16;
+
+static_assert(ATTENTION8_THREADS == WARPGROUP * (WORKERS + 1) && TILE == WORKERS * WGMMA_ROWS);
+static_assert(STAGES >= 3, "one is mixed, one scored and one arriving");
+static_assert(SWIZZLE_BYTES + Q_EMPTY + 16 <= SHARED_BYTES);
+
+INLINE void produce(const attention8_arguments &p, uint32_t shared) {
+    const int head_key_tiles = (p.keys + TILE - 1) / TILE;
+    Ring<2> queries;
+    Ring<STAGES> ring;
+    for (uint32_t item = blockIdx.x; item < p.item_count; item += gridDim.x, queries.advance()) {
+        mbarrier_wait(shared + Q_EMPTY + 8 * queries.stage, queries.parity ^ 1);
+        bulk_load(shared + queries.stage * QUERY_STAGE_BYTES, p.query_tiles + (uint64_t)item * QUERY_TILE_BYTES,
+                  QUERY_TILE_BYTES, shared + Q_FULL + 8 * queries.stage);
+        uint32_t key_head = item;
+        take_remainder(key_head, p.head_tiles);
+        take_remainder(key_head, p.heads_per_key);
+        uint64_t from = p.key_tiles + (uint64_t)key_head * head_key_tiles * KEY_TILE_BYTES;
+        for (int i = 0; i < head_key_tiles; i++, from += KEY_TILE_BYTES, ring.advance()) {
+            mbarrier_wait(shared + EMPTY + 8 * ring.stage, ring.parity ^ 1);
+            bulk_load(shared + KEYS_AT + ring.stage * KEY_STAGE_BYTES, from, KEY_TILE_BYTES,
+                      shared + FULL + 8 * ring.stage);
+        }
+    }
+}
+
+// The online softmax of this thread's two queries, eight rows apart. Scores are in powers of two.
+//
+// A tile's weights are relative to its own highest score, so that FP8 keeps those of a tile that another outweighs.
+// The tensor cores sum one tile at a time, as their FP8 accumulators are narrow, and `add` scales that sum into fp32.
+struct Softmax {
+    float query_scales[2];
+    float bases[2] = {MINUS_INFINITY, MINUS_INFINITY}; // the scores that `acc` and `totals` are relative to
+    float totals[2] = {}, factors[2];
+    float acc[VALUE / 2] = {};
+
+    // Only a score far above the base needs a new one, since fp32 has the range.
+    INLINE void rebase(const float *tops) {
+        constexpr float RISE_MAX = 16;
+        if (!__any_sync(~0u, tops[0] > bases[0] + RISE_MAX || tops[1] > bases[1] + RISE_MAX))
+            return;
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            const float base = fmaxf(bases[half], tops[half]), kept = fast_exp2(bases[half] - base);
+            bases[half] = base;
+            totals[half] *= kept;
+#pragma unroll
+            for (int i = 0; i < VALUE / 4; i++)
+                acc[i / 2 * 4 + 2 * half + i % 2] *= kept;
+        }
+    }
+
+    // With RAGGED, only the first `visible` keys exist.
+    template <bool RAGGED>
+    INLINE void weigh(const int32_t *scores, uint32_t scales_at, int visible, uint32_t *weights) {
+        constexpr float TOP_EXPONENT = 8; // the highest weight is 256, of FP8's 448
+        const int mine = visible - threadIdx.x % 4 * 2;
+        auto exists = [&](int i) { return !RAGGED || i / 4 * 8 + i % 2 < mine; };
+        const float key_scale = shared_load(scales_at + threadIdx.x % 4 * 4), value_scale = shared_load(scales_at + 16);
+        float scales[2], tops[2], sums[2];
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            int32_t even = scores[2 * half], odd = even;
+#pragma unroll
+            for (int i = 2 * half; i < TILE / 2; i += 4) {
+                int32_t &top = i / 4 % 2 ? odd : even;
+                top = max(max(top, exists(i) ? scores[i] : top), exists(i + 1) ? scores[i + 1] : top);
+            }
+            scales[half] = key_scale * query_scales[half];
+            tops[half] = exists(0) ? max(even, odd) * scales[half] : MINUS_INFINITY;
+            tops[half] = fmaxf(tops[half], __shfl_xor_sync(~0u, tops[half], 1));
+            tops[half] = fmaxf(tops[half], __shfl_xor_sync(~0u, tops[half], 2));
+        }
+#pragma unroll
+        for (int i = 0; i < TILE / 8; i++) {
+            const int half = i % 2, first = i / 2 * 8 + 2 * half;
+            float four[4];
+#pragma unroll
+            for (int k = 0; k < 4; k++) {
+                const int at = first + k / 2 * 4 + k % 2;
+                four[k] = exists(at) ? fast_exp2(fmaf(scores[at], scales[half], TOP_EXPONENT - tops[half])) : 0;
+            }
+            const float sum = (four[0] + four[1]) + (four[2] + four[3]);
+            sums[half] = i < 2 ? sum : sums[half] + sum;
+            weights[i] = saturate_four<e4m3>(four[0], four[1], four[2], four[3]);
+        }
+        rebase(tops);
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            const float share = fast_exp2(tops[half] - bases[half]);
+            totals[half] = fmaf(sums[half], share, totals[half]);
+            factors[half] = share * value_scale;
+        }
+    }
+
+    INLINE void add(const float *mixed) {
+#pragma unroll
+        for (int i = 0; i < VALUE / 2; i++)
+            acc[i] = fmaf(mixed[i], factors[i / 2 % 2], acc[i]);
+    }
+};
+
+struct Worker {
+    uint32_t shared;
+    int number;
+    Ring<STAGES> ring;
+
+    INLINE void take_turn() const {
+        named_barrier_sync(1 + number, WORKERS * WARPGROUP);
+    }
+
+    INLINE void pass_turn() const {
+        named_barrier_arrive(1 + (number ^ 1), WORKERS * WARPGROUP);
+    }
+
+    INLINE uint32_t stage_at(uint32_t stage) const {
+        return shared + KEYS_AT + stage * KEY_STAGE_BYTES;
+    }
+
+    // Mixes the values of the ring's stage and leaves it, and scores the keys of the stage that the ring is then at.
+    template <bool MIXES, bool SCORES>
+    INLINE void multiply(uint64_t q, const uint32_t *weights, int32_t *scores, Softmax &softmax) {
+        const uint32_t mixed_stage = ring.stage;
+        if (MIXES)
+            ring.advance();
+        if (SCORES)
+            mbarrier_wait(shared + FULL + 8 * ring.stage, ring.parity);
+        const uint64_t v = swizzled_descriptor(stage_at(mixed_stage) + TILE * HEAD);
+        const uint64_t k = swizzled_descriptor(stage_at(ring.stage), 8 * HEAD, HEAD);
+        float mixed[VALUE / 2];
+        take_turn();
+        wgmma_fence();
+#pragma unroll
+        for (int key = 0; MIXES && key < TILE; key += 32)
+            wgmma_rs_bytes<VALUE>(mixed, weights + key / 8, descriptor_at(v, key), key);
+        if (MIXES)
+            wgmma_commit();
+#pragma unroll
+        for (int at = 0; SCORES && at < HEAD; at += 32)
+            wgmma<TILE>(scores, descriptor_at(q, at), descriptor_at(k, at), at);
+        if (SCORES)
+            wgmma_commit();
+        pass_turn();
+        if (MIXES) {
+            wgmma_wait<SCORES>();
+            fence_accumulators<VALUE / 2>(mixed);
+            mbarrier_release_if(true, shared + EMPTY + 8 * mixed_stage);
+            softmax.add(mixed);
+            fence_accumulators<VALUE / 2>(softmax.acc);
+        }
+        if (SCORES) {
+            wgmma_wait<0>();
+            fence_accumulators<TILE / 2>(scores);
+        }
+    }
+
+    INLINE void attend(const attention8_arguments &p, uint32_t item, uint32_t queries_at) {
+        const uint64_t q = swizzled_descriptor(queries_at + number * WGMMA_ROWS * HEAD, 8 * HEAD, HEAD);
+        const uint32_t scales_at = queries_at + TILE * HEAD + 4 * (number * WGMMA_ROWS + my_row());
+        Softmax softmax = {{shared_load(scales_at), shared_load(scales_at + 4 * 8)}};
+        int32_t scores[TILE / 2];
+        uint32_t weights[TILE / 8];
+        multiply<false, true>(q, weights, scores, softmax);
+        int visible = p.keys;
+        for (; visible > TILE; visible -= TILE) {
+            softmax.weigh<false>(scores, stage_at(ring.stage) + KEY_SCALES_AT, TILE, weights);
+            multiply<true, true>(q, weights, scores, softmax);
+        }
+        softmax.weigh<true>(scores, stage_at(ring.stage) + KEY_SCALES_AT, visible, weights);
+        multiply<true, false>(q, weights, scores, softmax);
+
+        const int first_query = take_remainder(item, p.head_tiles) * TILE + number * WGMMA_ROWS + my_row();
+        const int head = take_remainder(item, p.heads);
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            const int query = first_query + 8 * half;
+            const Row to = epilogue_row(p.epilogue, item, head, min(query, p.queries - 1));
+            store_scaled_row<VALUE>(p.epilogue, to, query < p.queries, 0, softmax.acc, half,
+                                    final_scale(softmax.totals[half], false));
+        }
+    }
+
+    INLINE void run(const attention8_arguments &p) {
+        Ring<2> queries;
+        if (number == 1)
+            pass_turn();
+        for (uint32_t item = blockIdx.x; item < p.item_count; item += gridDim.x, queries.advance()) {
+            mbarrier_wait(shared + Q_FULL + 8 * queries.stage, queries.parity);
+            attend(p, item, shared + queries.stage * QUERY_STAGE_BYTES);
+            mbarrier_release_if(true, shared + Q_EMPTY + 8 * queries.stage);
+        }
+        if (number == 0)
+            take_turn();
+    }
+};
+
+extern "C" __global__ void __launch_bounds__(ATTENTION8_THREADS, 1)
+    sm90_attention8(const __grid_constant__ attention8_arguments p) {
+    const uint32_t shared = shared_start();
+    const int warp = warp_index();
+    pdl_launch_dependents();
+    if (threadIdx.x < STAGES) {
+        mbarrier_init(shared + FULL + 8 * threadIdx.x, 1);
+        mbarrier_init(shared + EMPTY + 8 * threadIdx.x, 4 * WORKERS);
+    }
+    if (threadIdx.x < 2) {
+        mbarrier_init(shared + Q_FULL + 8 * threadIdx.x, 1);
+        mbarrier_init(shared + Q_EMPTY + 8 * threadIdx.x, 4 * WORKERS);
+    }
+    fence_mbarrier_init();
+    __syncthreads();
+    pdl_wait();
+
+    if (warp >= 4 * WORKERS) {
+        setmaxnreg_dec<GEMM_PRODUCER_REGISTERS>();
+        if (threadIdx.x == WARPGROUP * WORKERS)
+            produce(p, shared);
+    } else {
+        setmaxnreg_inc<GEMM_CONSUMER_REGISTERS>();
+        Worker{shared, warp / 4}.run(p);
+    }
+}
