@@ -332,6 +332,11 @@ typedef struct ingot_sample {
 INGOT_FALLIBLE ingot_engine_verify(ingot_engine *engine, const char *model_path, const ingot_sample *samples,
                                    size_t sample_count, double max_error, bool *passed, char **json);
 
+/* Adds a "range" option for each layer of this model that an 8-bit precision could use one for, measured on the
+ * samples. Convolutions need these. The model is `size` bytes, or with `bytes` NULL the file at `path`. */
+INGOT_FALLIBLE ingot_options_calibrate(ingot_options *options, const void *bytes, size_t size, const char *path,
+                                       const ingot_sample *samples, size_t sample_count);
+
 /* Adds "keep-fp32" options for the nodes that must stay in fp32 to bring this model within `max_error` on the samples.
  * Builds the model many times, untuned. The report is {"kept": [names], "minimal": bool, "builds": count}. */
 INGOT_FALLIBLE ingot_options_limit_error(ingot_options *options, const char *model_path, const ingot_sample *samples,

@@ -45,9 +45,9 @@ def _parse(listing):
 
 def _after(instruction, groups):
     """`groups` holds the registers of each group in flight, oldest first; the last is not yet committed."""
-    if product := re.search(r"HGMMA\.64x(\d+)\S* R(\d+)", instruction):
+    if product := re.search(r"[HQI]GMMA\.64x(\d+)\S* R(\d+)", instruction):
         groups = (*groups[:-1], groups[-1] | set(range(int(product[2]), int(product[2]) + int(product[1]) // 2)))
-    if "HGMMA" in instruction and "gsb0" in instruction:
+    if "GMMA" in instruction and "gsb0" in instruction:
         groups = (*groups, frozenset())
     if wait := re.match(r"WARPGROUP\.DEPBAR\.LE gsb0, (\w+)", instruction):
         groups = groups[-1 - int(wait[1], 16) :]
@@ -65,7 +65,7 @@ def early_uses(listing):
         seen.add(state)
         instruction = instructions[at]
         named = {int(number) for number in re.findall(r"\bR(\d+)", instruction)}
-        if "HGMMA" not in instruction and any(named & group for group in groups):
+        if "GMMA" not in instruction and any(named & group for group in groups):
             found.add(instruction)
         groups = _after(instruction, groups)
         if target := re.search(r"\bBRA\b.*\((\.L\w+)\)", instruction):

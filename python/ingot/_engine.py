@@ -3,7 +3,7 @@
 import io
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ingot import _arrays, _native, _operators, _options, _pixels
@@ -187,18 +187,20 @@ def build(
     threads: int | None = None,
     progress: Progress | None = None,
     operators: Operators | None = None,
+    samples: Iterable[Mapping[str, Any]] = (),
     **options: object,
 ) -> Engine:
     """Compiles an ONNX model, given as a path or as bytes.
 
     `shapes` maps an input's name to one shape or to (min, opt, max); a list of such dicts gives several ranges.
     `progress(phase, done, total)` may return False to cancel. `operators` are custom ones, or the paths of libraries
-    of them. Any other keyword is an option of the command, with underscores for dashes.
+    of them. `samples` are inputs, as for `run`, that calibrate an 8-bit precision. Any other keyword is an option of the command, with underscores for dashes.
     """
     options.update(device=device, precision=precision, workspace=workspace, level=level, cache=cache, threads=threads)
     options["operators"], own = _operators.split(operators)
     settings, ranges = _options.settings(options), _options.ranges(shapes)
-    return Engine(_native.open_engine(True, *_split(model), settings, ranges, _options.report, progress, own))
+    arrays = tuple(tuple(_arrays.host_weight(*item) for item in sample.items()) for sample in samples)
+    return Engine(_native.open_engine(True, *_split(model), settings, ranges, _options.report, progress, own, arrays))
 
 
 def load(

@@ -25,6 +25,7 @@ def open_engine(
     log: Callable[[int, str], object],
     progress: Callable[[str, int, int], object] | None,
     operators: tuple[tuple[str, str, bool, bool, object], ...] = ...,
+    samples: tuple[tuple[tuple[str, object, bool], ...], ...] = ...,
     /,
 ) -> Engine: ...
 

@@ -54,17 +54,23 @@ typedef struct engine_source {
     const Py_buffer *bytes;
     const char *path;
     const ingot_engine *refitted;
-    const ingot_array *weights;
-    size_t weight_count;
-    PyObject *operators; /* a tuple of custom operators, or NULL */
+    const sample_list *samples; /* to calibrate on; for a refit, one that holds the weights */
+    PyObject *operators;        /* a tuple of custom operators, or NULL */
 } engine_source;
 
-static ingot_status *open_source(const engine_source *source, const ingot_options *options, ingot_engine **out) {
+static ingot_status *open_source(const engine_source *source, ingot_options *options, ingot_engine **out) {
     if (source->refitted)
-        return ingot_engine_refit(source->refitted, source->weights, source->weight_count, options, out);
+        return ingot_engine_refit(source->refitted, source->samples->items->arrays, source->samples->items->array_count,
+                                  options, out);
     bool build = source->build;
     const Py_buffer *bytes = source->bytes;
     const char *path = source->path;
+    if (source->samples->count) {
+        ingot_status *failure = ingot_options_calibrate(options, bytes->buf, (size_t)bytes->len, path,
+                                                        source->samples->items, source->samples->count);
+        if (failure)
+            return failure;
+    }
     if (!bytes->obj)
         return build ? ingot_engine_build(path, options, out) : ingot_engine_load(path, options, out);
     return build ? ingot_engine_build_bytes(bytes->buf, (size_t)bytes->len, path, options, out)
@@ -116,12 +122,17 @@ PyObject *engine_open(PyObject *module, PyObject *args) {
     int build;
     Py_buffer bytes;
     const char *path;
-    PyObject *settings, *ranges, *log, *progress, *operators = NULL;
-    if (!PyArg_ParseTuple(args, "pz*yO!O!OO|O!", &build, &bytes, &path, &PyList_Type, &settings, &PyList_Type, &ranges,
-                          &log, &progress, &PyTuple_Type, &operators))
+    PyObject *settings, *ranges, *log, *progress, *operators = NULL, *given_samples = NULL;
+    if (!PyArg_ParseTuple(args, "pz*yO!O!OO|O!O!", &build, &bytes, &path, &PyList_Type, &settings, &PyList_Type,
+                          &ranges, &log, &progress, &PyTuple_Type, &operators, &PyTuple_Type, &given_samples))
         return NULL;
-    engine_source source = {build, &bytes, bytes.obj && !*path ? NULL : path, .operators = operators};
-    PyObject *object = engine_create(PyModule_GetState(module), &source, settings, ranges, log, progress);
+    module_state *state = PyModule_GetState(module);
+    sample_list samples = {0};
+    engine_source source = {build, &bytes, bytes.obj && !*path ? NULL : path, .samples = &samples,
+                            .operators = operators};
+    bool readable = !given_samples || samples_read(state, given_samples, "sample", &samples);
+    PyObject *object = readable ? engine_create(state, &source, settings, ranges, log, progress) : NULL;
+    samples_release(&samples);
     PyBuffer_Release(&bytes);
     return object;
 }
@@ -140,41 +151,18 @@ PyObject *engine_adopt(module_state *state, ingot_engine *engine) {
     return object;
 }
 
-static bool read_weight(const module_state *state, PyObject *item, array_view *view, ingot_array *out) {
-    const char *name;
-    PyObject *array;
-    int is_bfloat16;
-    if (!PyArg_ParseTuple(item, "sOp", &name, &array, &is_bfloat16))
-        return false;
-    array_reader reader = {0};
-    bool readable = array_read(&reader, array, view) && view->cuda_device < 0;
-    Py_XDECREF(reader.type);
-    Py_XDECREF(reader.is_neg);
-    if (!readable)
-        return error_raise(state, INGOT_INVALID_ARGUMENT, "weight '%s' must be an array of numbers in host memory",
-                           name);
-    *out = (ingot_array){name, is_bfloat16 ? INGOT_BFLOAT16 : view->dtype, view->rank, view->dims, view->address};
-    return true;
-}
-
 static PyObject *engine_refit(PyObject *object, PyObject *args) {
     engine_object *self = (engine_object *)object;
     PyObject *items;
     if (!PyArg_ParseTuple(args, "O!", &PyTuple_Type, &items))
         return NULL;
-    size_t count = (size_t)PyTuple_Size(items);
-    array_view *views = PyMem_Calloc(count + 1, sizeof *views);
-    ingot_array *weights = PyMem_Calloc(count + 1, sizeof *weights);
-    bool done = views && weights;
-    if (!done)
-        PyErr_NoMemory();
-    for (size_t i = 0; done && i < count; i++)
-        done = read_weight(self->state, PyTuple_GetItem(items, (Py_ssize_t)i), &views[i], &weights[i]);
-    engine_source source = {
-        .refitted = self->engine, .weights = weights, .weight_count = count, .operators = self->operator_objects};
-    PyObject *refitted = done ? engine_create(self->state, &source, self->settings, NULL, self->log, NULL) : NULL;
-    PyMem_Free(weights);
-    PyMem_Free(views);
+    sample_list weights = {0};
+    PyObject *refitted = NULL;
+    if (samples_read(self->state, args, "weight", &weights)) {
+        engine_source source = {.refitted = self->engine, .samples = &weights, .operators = self->operator_objects};
+        refitted = engine_create(self->state, &source, self->settings, NULL, self->log, NULL);
+    }
+    samples_release(&weights);
     return refitted;
 }
 

@@ -130,3 +130,15 @@ const dlpack_exchange *array_exchange(array_reader *reader, PyObject *object);
 bool array_read(array_reader *reader, PyObject *object, array_view *out);
 
 #endif
+
+/* samples.c */
+typedef struct sample_list {
+    size_t count;
+    ingot_sample *items;
+    ingot_array *arrays;
+    array_view *views;
+} sample_list;
+
+/* From a tuple of tuples of (name, array, whether it holds bfloat16), which outlives `out`. That starts zeroed. */
+bool samples_read(const module_state *state, PyObject *samples, const char *noun, sample_list *out);
+void samples_release(sample_list *samples);

@@ -3,7 +3,7 @@
 
 #include "ir/target.h"
 
-enum { ARCHITECTURE_MIN = 75 };
+enum { ARCHITECTURE_MIN = 75, ARCHITECTURE_DEFAULT = 90 /* of the reference device */ };
 
 /* No 16-bit floats, and tactics that pack their own weights. */
 #define TARGET_CPU                                                                                                     \

@@ -81,7 +81,9 @@ typedef struct gathering {
 } gathering;
 
 static dtype half_type(precision of) {
-    return of == PRECISION_FP16 ? INGOT_FLOAT16 : of == PRECISION_BF16 ? INGOT_BFLOAT16 : INGOT_DTYPE_NONE;
+    return of == PRECISION_FP16                               ? INGOT_FLOAT16
+           : of == PRECISION_BF16 || of == PRECISION_ANY_HALF ? INGOT_BFLOAT16
+                                                              : INGOT_DTYPE_NONE;
 }
 
 static status narrow_tensor(gathering *g, onnx_tensor *t, dtype to, narrowing *state) {

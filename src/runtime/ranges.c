@@ -8,7 +8,6 @@ typedef struct channel_ranges {
     float values[];
 } channel_ranges;
 
-/* Numbers are written as 1234e-3, with no decimal point, so that every locale reads them alike. */
 static bool parse(const char *at, channel_ranges *out) {
     for (int64_t i = 0; i < out->count; i++) {
         char *end;
@@ -59,10 +58,47 @@ const float *ranges_find(void *options, const char *origin, int64_t *count) {
     return found ? found->values : NULL;
 }
 
-void ranges_print(text *to, const char *origin, const float *ranges, int64_t count) {
+/* With no decimal point, as in 123e-2, every locale reads a number alike. */
+static void print(text *to, const char *origin, const channel_ranges *ranges) {
     text_print(to, "%s=", origin);
-    for (int64_t i = 0; i < count; i++) {
-        const int exponent = ranges[i] > 0 ? (int)floorf(log10f(ranges[i])) - 2 : 0;
-        text_print(to, "%s%.0fe%d", i ? "," : "", ceil(ranges[i] / pow(10, exponent)), exponent);
+    for (int64_t i = 0; i < ranges->count; i++) {
+        const double value = ranges->values[i];
+        const int exponent = value > 0 ? (int)floor(log10(value)) - 2 : 0;
+        text_print(to, "%s%.0fe%d", i ? "," : "", ceil(value / pow(10, exponent) - 1e-3), exponent);
     }
+}
+
+static void forget_node(ingot_options *options, const char *origin) {
+    const size_t length = strlen(origin);
+    size_t kept = 0;
+    for (size_t i = 0; i < options->settings.count; i++) {
+        const setting *s = &options->settings.items[i];
+        if (strcmp(s->key, "range") != 0 || strrchr(s->value, '=') != s->value + length ||
+            memcmp(s->value, origin, length) != 0)
+            options->settings.items[kept++] = *s;
+    }
+    options->settings.count = kept;
+}
+
+status ranges_widen(ingot_options *options, const char *origin, const float *ranges, int64_t count) {
+    const allocator *memory = options->arena.allocator;
+    channel_ranges *wider = memory_allocate(memory, sizeof *wider + (size_t)count * sizeof(float));
+    TRY_ALLOC(wider);
+    wider->count = count;
+    memcpy(wider->values, ranges, (size_t)count * sizeof(float));
+    const channel_ranges *earlier = table_get(&options->ranges, digest_bytes(origin, strlen(origin)));
+    if (earlier)
+        widen(wider, earlier);
+    const bool changed = !earlier || earlier->count != count ||
+                         memcmp(earlier->values, wider->values, (size_t)count * sizeof(float)) != 0;
+    text value = {memory};
+    print(&value, origin, wider);
+    memory_free(memory, wider);
+    status failure = text_status(&value);
+    if (changed && !failure) {
+        forget_node(options, origin);
+        failure = ingot_options_set(options, "range", text_string(&value));
+    }
+    text_release(&value);
+    return failure;
 }

@@ -2,10 +2,10 @@
 
 #include <math.h>
 
-static status quiet_options(const ingot_options *like, ingot_options **out) {
+status subject_options(const ingot_options *like, const char *left_out, ingot_options **out) {
     TRY(options_create(like->arena.allocator, out));
     for (size_t i = 0; i < like->settings.count; i++)
-        if (strcmp(like->settings.items[i].key, "shape") != 0)
+        if (strcmp(like->settings.items[i].key, "shape") != 0 && strcmp(like->settings.items[i].key, left_out) != 0)
             TRY(ingot_options_set(*out, like->settings.items[i].key, like->settings.items[i].value));
     for (size_t i = 0; i < like->operators.count; i++)
         TRY(ingot_options_add_operator(*out, &like->operators.items[i]));
@@ -22,7 +22,7 @@ status subject_build(const ingot_options *like, const char *model_path, const ch
                      subject *out) {
     ingot_options *options = NULL;
     *out = (subject){0};
-    status failure = quiet_options(like, &options);
+    status failure = subject_options(like, "", &options);
     for (size_t i = 0; i < kept_count && !failure; i++)
         failure = ingot_options_set(options, "keep-fp32", kept[i]);
     if (!failure)
@@ -57,7 +57,7 @@ status subject_build_reference(const ingot_options *like, const char *model_path
                                subject *out) {
     ingot_options *options = NULL;
     *out = (subject){0};
-    status failure = quiet_options(like, &options);
+    status failure = subject_options(like, "", &options);
     if (!failure)
         failure = build_reference(options, model_path, engine, &out->engine);
     ingot_options_destroy(options);

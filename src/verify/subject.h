@@ -10,6 +10,10 @@ typedef struct subject {
     ingot_context *context;
 } subject;
 
+/* Options for an untuned engine for any shapes, which logs nothing, without the key `left_out`. The caller destroys
+ * them, even on failure. */
+MUST_USE status subject_options(const ingot_options *like, const char *left_out, ingot_options **out);
+
 /* Each leaves `out` fit to be closed, even on failure. */
 MUST_USE status subject_borrow(ingot_engine *engine, subject *out);
 /* An untuned engine for any shapes, which logs nothing. It keeps the named nodes in fp32, beside any that `like` does.

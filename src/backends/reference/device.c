@@ -124,7 +124,7 @@ status reference_device_create(const device_options *options, device **out) {
         .allocator = options->allocator,
         .cache = options->cache,
         .name = "reference",
-        .target = target_cuda(options->architecture ? options->architecture : 90),
+        .target = target_cuda(options->architecture ? options->architecture : ARCHITECTURE_DEFAULT),
         .cuda_index = -1,
         .host_memory = true,
         .runs = true,
