@@ -25,12 +25,12 @@ def device_turn(folder, alone):
         yield
 
 
-def _serve(connection, contender, name, settings):
+def _serve(connection, module, contender, name, settings):
     os.setsid()  # so that stopping a worker also stops its compilers
     os.dup2(2, 1)
     faulthandler.enable()
     try:
-        for message in getattr(importlib.import_module("bench.contenders"), f"run_{contender}")(name, settings):
+        for message in getattr(importlib.import_module(module), f"run_{contender}")(name, settings):
             connection.send(message)
             if message == READY:
                 connection.recv()
@@ -42,14 +42,14 @@ def _serve(connection, contender, name, settings):
 
 
 class Worker:
-    def __init__(self, contender, name, settings):
+    def __init__(self, module, contender, name, settings):
         self.label = f"{name} ({contender})"
         self.result = {"stage": "starting"}
         self.state = None
         self.started = time.monotonic()
         context = multiprocessing.get_context("spawn")
         self.connection, theirs = context.Pipe()
-        self.process = context.Process(target=_serve, args=(theirs, contender, name, settings))
+        self.process = context.Process(target=_serve, args=(theirs, module, contender, name, settings))
         self.process.start()
         theirs.close()
 
@@ -102,14 +102,14 @@ def _advance(workers, limit_s):
                 worker.stop(f"passed the time limit of {limit_s:g} s")
 
 
-def run_all(tasks, settings):
-    """Maps each (contender, workload) to its result, which has a "failure" if it did not finish."""
+def run_all(tasks, settings, module="bench.contenders"):
+    """Maps each (contender, workload) to what the module's run_CONTENDER yields, and a "failure" if it ends early."""
     results = {}
     for start in range(0, len(tasks), settings.jobs):
         workers = {}
         try:
             for task in tasks[start : start + settings.jobs]:
-                workers[task] = Worker(*task, settings)
+                workers[task] = Worker(module, *task, settings)
             _advance(workers.values(), settings.time_limit)
             with device_turn(settings.work, alone=True):
                 for worker in workers.values():
