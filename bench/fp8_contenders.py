@@ -1,0 +1,114 @@
+"""The workers of bench.fp8."""
+
+import os
+import time
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from models.published import MODELS, PRECISION
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+import ingot.torch
+from bench import fp8_recipe, timing
+from bench.fp8 import TRANSFORMERS
+from bench.reference import DTYPES, Reference, allow_tf32, cast, relative_error, workload
+from bench.workers import READY
+
+RUNS = 20
+
+
+def _make(name: str) -> tuple[nn.Module, dict[str, Tensor], str]:
+    """The model, its inputs and its 16-bit precision: the same in every process."""
+    warnings.simplefilter("ignore")
+    torch.set_grad_enabled(False)
+    if name not in MODELS:
+        reference = Reference(name, "full")
+        return reference.model, reference.example, workload(name).PRECISION
+    allow_tf32(False)
+    torch.manual_seed(0)
+    with torch.device("cuda"):
+        return *MODELS[name](True), PRECISION[name]
+
+
+def run_ingot(name: str, settings: Any) -> Iterator[Any]:
+    yield {"stage": "exporting"}
+    model, inputs, half = _make(name)
+    path = ingot.torch.export(model, tuple(inputs.values()), settings.work / name / "model.onnx", input_names=[*inputs])
+    torch.cuda.empty_cache()
+    yield {"stage": "simulating"}
+    expected, simulated = fp8_recipe.simulate(lambda: model(*inputs.values()))
+    yield {"stage": "compiling", "simulated_error": relative_error(simulated, expected)}
+    model.to("meta")
+    torch.cuda.empty_cache()
+
+    inputs = cast(inputs, half)
+    mirrored = {key: x.flip(-1) if x.ndim > 2 else x for key, x in inputs.items()}
+    options = {"precision": f"{settings.precision}+{half}", "io_type": half, "cache": path.with_suffix(".cache")}
+    options |= {"device": "cuda", "samples": [] if name in TRANSFORMERS else [mirrored]}
+    # Timings are kept apart by their workspace limit, so this build leaves the next one only its kernels.
+    ingot.build(path, workspace="1T", **options)
+    yield {"stage": "tuning"}
+    yield READY
+    start = time.perf_counter()
+    engine = ingot.build(path, **options)
+    yield {"stage": "timing", "tuning_s": time.perf_counter() - start}
+    yield {"error": relative_error(*engine.run(inputs).values(), expected)}
+    yield {"ms": timing.median_ms(lambda: engine.run(inputs), True, RUNS)}
+    if settings.profile:
+        yield {"profile": engine.profile(inputs)}
+
+
+class _ScaledLinear(nn.Module):
+    """PyTorch's own FP8, with a scale for each row and each column."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        codes, scales = self.quantize(layer.weight)
+        self.codes, self.scales, self.bias = nn.Buffer(codes), nn.Buffer(scales.T.contiguous()), layer.bias
+
+    @staticmethod
+    def quantize(x: Tensor) -> tuple[Tensor, Tensor]:
+        scales = x.abs().amax(-1, keepdim=True).float().clamp(min=1e-12) / 448
+        return (x / scales).to(torch.float8_e4m3fn), scales
+
+    def forward(self, x: Tensor) -> Tensor:
+        codes, scales = self.quantize(x.flatten(0, -2))
+        y = torch._scaled_mm(codes, self.codes.T, scales, self.scales, self.bias, None, x.dtype, use_fast_accum=True)
+        return y.unflatten(0, x.shape[:-1])
+
+
+def _time_in_pytorch(model: nn.Module, inputs: dict[str, Tensor], modes: tuple[str, ...], work: Any) -> Iterator[Any]:
+    """Channels-last, with cuDNN's attention first, frozen, and under a CUDA graph."""
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(work / "inductor"))
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
+    from torch._inductor import config
+
+    torch.backends.cudnn.benchmark = config.freezing = True
+    for parameter in model.parameters():
+        parameter.data = timing.channels_last(parameter.data)
+    arguments, graphs = [timing.channels_last(x) for x in inputs.values()], {}
+    kernels = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    for mode in modes:
+        yield {"stage": f"preparing the {mode} model"}
+        runner = torch.compile(model) if mode == "compiled" else model
+        with sdpa_kernel(kernels, set_priority=True):
+            graphs[mode] = runner, timing.captured(lambda runner=runner: runner(*arguments))
+        torch.cuda.empty_cache()
+    yield READY
+    yield {"ms": min(timing.median_ms(graph.replay, True, RUNS) for _, graph in graphs.values())}
+
+
+def run_torch(name: str, settings: Any) -> Iterator[Any]:
+    model, inputs, half = _make(name)
+    yield from _time_in_pytorch(model.to(DTYPES[half]), cast(inputs, half), ("eager", "compiled"), settings.work)
+
+
+def run_torch_fp8(name: str, settings: Any) -> Iterator[Any]:
+    model, inputs, half = _make(name)
+    for path, layer in list(model.to(DTYPES[half]).named_modules()):
+        if isinstance(layer, nn.Linear) and "blocks." in path and "norm" not in path:
+            model.set_submodule(path, _ScaledLinear(layer))
+    yield from _time_in_pytorch(model, cast(inputs, half), ("compiled",), settings.work)
