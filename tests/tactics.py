@@ -22,6 +22,10 @@ def architecture():
     return os.environ.get("INGOT_ACT_AS") or "sm_{}{}".format(*torch.cuda.get_device_capability())
 
 
+def has_fp8(arch):
+    return arch in ("sm_89", "sm_90", "sm_120")
+
+
 def skip_without_hardware_for(choice, precision="fp16", arch=None):
     arch = arch or architecture()
     if "hopper" in choice and arch != "sm_90":

@@ -2,10 +2,12 @@
 
 target target_cuda(int architecture) {
     bool is_turing = architecture < 80;
+    /* The mma.sync of Blackwell's data-centre cards only imitates FP8, in 16 bits. */
+    bool has_fp8 = architecture >= 89 && architecture / 10 != 10;
     int shared_kib = is_turing ? 64 : !architecture_is_data_centre(architecture) ? 99 : architecture == 80 ? 163 : 227;
     return (target){.product_types = DTYPE_BIT(INGOT_FLOAT16) | (is_turing ? 0 : DTYPE_BIT(INGOT_BFLOAT16)),
-                    .quantized_types = DTYPE_BIT(INGOT_INT8) | DTYPE_BIT(INGOT_UINT8) |
-                                       (architecture >= 89 ? DTYPE_BIT(INGOT_FLOAT8E4M3FN) : 0),
+                    .quantized_types =
+                        DTYPE_BIT(INGOT_INT8) | DTYPE_BIT(INGOT_UINT8) | (has_fp8 ? DTYPE_BIT(INGOT_FLOAT8E4M3FN) : 0),
                     .symmetric_products = true,
                     .quantizes_in_steps = true,
                     .has_tf32 = !is_turing,

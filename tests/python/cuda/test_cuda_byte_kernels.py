@@ -14,7 +14,7 @@ from bench import fp8_recipe
 
 import ingot
 import machine_code
-from tactics import CARDS, architecture, prefer, skip_without_hardware_for
+from tactics import CARDS, architecture, has_fp8, prefer, skip_without_hardware_for
 
 TYPES = {"fp8": ml_dtypes.float8_e4m3fn, "int8": np.int8, "uint8": np.uint8}
 ZERO_POINTS = {"fp8": 0, "int8": 0, "uint8": 119}
@@ -42,6 +42,8 @@ class Case:
 def conv(channels, filters, size=(2, 37, 75), stride=1, **rest):
     rank = len(size) - 1
     attributes = {"pads": [1] * 2 * rank, "strides": [stride] * rank}
+    if rank == 2 and filters % 8 == 0:
+        rest = {"finish": "r = Relu(p)  y = Transpose<perm=[0,2,3,1]>(r)", "formula": lambda p: p.relu().movedim(1, 3)}
     return Case((size[0], channels, *size[1:]), (filters, channels, *[3] * rank), attributes, **rest)
 
 
@@ -70,7 +72,7 @@ CASES = {
     "cuda.mma_conv blocks=4 columns=32 warps_m=2 warps_n=2 chunk=16": conv(96, 72),
     "cuda.mma_gemm blocks=4 columns=64 warps_m=2 warps_n=2 width=128 chunk=32": linear(1001, 528, 200),
     "cuda.mma_gemm blocks=2 columns=32 warps_m=4 chunk=32": conv(48, 40, (1, 3, 15, 21), 2, **UNFUSED),
-    "cuda.mma_narrow_conv columns=32 warps_m=4 warps_n=2": conv(64, 64, (3, 131, 75)),
+    "cuda.mma_narrow_conv columns=16 warps_m=2 warps_n=4": conv(64, 64, (3, 131, 75)),
     "cublas.matmul fused=0": linear(333, 528, 208),
     "cuda.product_plain plain": conv(16, 5, (1, 9, 7)),
 }
@@ -88,7 +90,7 @@ def build(choice, kind, monkeypatch, **options):
     """An engine whose one product runs as `choice` says, its input, and the right result."""
     case, generator, arch = CASES[choice], np.random.default_rng(0), options.get("arch") or architecture()
     skip_without_hardware_for(choice, arch=arch)
-    if (kind == "fp8" and int(arch[3:]) < 89) or (kind == "uint8" and "cublas" in choice):
+    if (kind == "fp8" and not has_fp8(arch)) or (kind == "uint8" and "cublas" in choice):
         pytest.skip("no such product there")
     x, w = codes(case.x, kind, generator), codes(case.w, kind.lstrip("u"), generator)
     axis = 0 if case.convolves else 1

@@ -12,7 +12,7 @@ from bench import fp8_recipe
 from torch import nn
 
 import ingot
-from tactics import architecture
+from tactics import architecture, has_fp8
 
 CODES = {"fp8": "float8_e4m3fn", "int8": "int8"}
 each_precision = pytest.mark.parametrize("precision", CODES)
@@ -78,7 +78,7 @@ def exported(kind, *arguments):
 
 
 def build(kind, precision, device, sampled=False, arguments=(), **options):
-    if device == "cuda" and precision == "fp8" and int((options.get("arch") or architecture())[3:]) < 89:
+    if device == "cuda" and precision == "fp8" and not has_fp8(architecture()):
         pytest.skip("this card has no FP8")
     _, data, _, samples = exported(kind, *arguments)
     return ingot.build(data, device=device, precision=precision, level=0, samples=samples * sampled, **options)
