@@ -10,6 +10,7 @@ import torch
 from models.published import MODELS, PRECISION
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._pytree import tree_leaves
 
 import ingot.torch
 from bench import fp8_recipe, timing
@@ -18,12 +19,15 @@ from bench.reference import DTYPES, Reference, allow_tf32, cast, relative_error,
 from bench.workers import READY
 
 RUNS = 20
+MEMORY_SHARE = 0.2  # of the card, for one worker's PyTorch; cuDNN would otherwise take most of it as workspace
 
 
 def _make(name: str) -> tuple[nn.Module, dict[str, Tensor], str]:
     """The model, its inputs and its 16-bit precision: the same in every process."""
     warnings.simplefilter("ignore")
+    warnings.simplefilter("always", ingot.IngotWarning)
     torch.set_grad_enabled(False)
+    torch.cuda.set_per_process_memory_fraction(MEMORY_SHARE)
     if name not in MODELS:
         reference = Reference(name, "full")
         return reference.model, reference.example, workload(name).PRECISION
@@ -33,18 +37,23 @@ def _make(name: str) -> tuple[nn.Module, dict[str, Tensor], str]:
         return *MODELS[name](True), PRECISION[name]
 
 
+def _joined(outputs: Any) -> Tensor:
+    return torch.cat([x.flatten().float() for x in tree_leaves(outputs)])
+
+
 def run_ingot(name: str, settings: Any) -> Iterator[Any]:
     yield {"stage": "exporting"}
     model, inputs, half = _make(name)
     path = ingot.torch.export(model, tuple(inputs.values()), settings.work / name / "model.onnx", input_names=[*inputs])
     torch.cuda.empty_cache()
     yield {"stage": "simulating"}
-    expected, simulated = fp8_recipe.simulate(lambda: model(*inputs.values()))
+    expected = _joined(model(*inputs.values()))
+    model, inputs = model.to(DTYPES[half]), cast(inputs, half)
+    simulated = _joined(fp8_recipe.simulate(lambda: model(*inputs.values())))
     yield {"stage": "compiling", "simulated_error": relative_error(simulated, expected)}
     model.to("meta")
     torch.cuda.empty_cache()
 
-    inputs = cast(inputs, half)
     mirrored = {key: x.flip(-1) if x.ndim > 2 else x for key, x in inputs.items()}
     options = {"precision": f"{settings.precision}+{half}", "io_type": half, "cache": path.with_suffix(".cache")}
     options |= {"device": "cuda", "samples": [] if name in TRANSFORMERS else [mirrored]}
@@ -52,10 +61,12 @@ def run_ingot(name: str, settings: Any) -> Iterator[Any]:
     ingot.build(path, workspace="1T", **options)
     yield {"stage": "tuning"}
     yield READY
+    import logging; logging.basicConfig(filename=os.environ['OUT']+f'/{name}.log'); logging.getLogger('ingot').setLevel(10) # TEMP
     start = time.perf_counter()
     engine = ingot.build(path, **options)
+    inputs = {each.name: inputs[each.name] for each in engine.inputs}
     yield {"stage": "timing", "tuning_s": time.perf_counter() - start}
-    yield {"error": relative_error(*engine.run(inputs).values(), expected)}
+    yield {"error": relative_error(_joined([*engine.run(inputs).values()]), expected)}
     yield {"ms": timing.median_ms(lambda: engine.run(inputs), True, RUNS)}
     if settings.profile:
         yield {"profile": engine.profile(inputs)}

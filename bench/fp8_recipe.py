@@ -1,5 +1,6 @@
-"""The FP8 recipe of docs/eight-bits.md, simulated in PyTorch on a model that runs in fp32."""
+"""The FP8 recipe of docs/eight-bits.md, simulated in PyTorch. Whatever it leaves alone runs in the model's own type."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -38,9 +39,9 @@ def _attend_head(q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
         scores[:, keys:] = -torch.inf
         tiles = scores.view(len(some), -1, TILE)
         tops = tiles.amax(-1, keepdim=True)
-        weights, shares = 256 * (tiles - tops).exp(), (tops - tops.amax(1, keepdim=True)).exp()
-        rounded = weights.to(torch.float8_e4m3fn).to(v.dtype) * shares
-        results.append(rounded.flatten(1) @ v / (weights * shares).sum((1, 2))[:, None])
+        codes = (126 + 8 / math.log(2) * (tiles - tops)).round().clamp(min=0).byte()
+        weights = (codes.view(torch.float8_e4m3fn).float() * (tops - tops.amax(1, keepdim=True)).exp()).flatten(1)
+        results.append(weights @ v / weights.sum(1, keepdim=True))
     return torch.cat(results)
 
 
@@ -98,19 +99,21 @@ class _Rounding(TorchFunctionMode):
             q, k, v = given["query"], given["key"], given["value"]
             plain = given.get("attn_mask") is None and not given.get("is_causal")
             if plain and min(q.shape[2], k.shape[2]) >= 1024 and 64 <= q.shape[3] <= 128:
-                return attention(q, k, v, given.get("scale"))
+                return attention(q.float(), k.float(), v.float(), given.get("scale")).to(q.dtype)
         if function in _PRODUCTS:
             x, weight, *rest = args
-            if self.count in self.inner and _is_large(function, x, weight):
-                x = _by_line(x, (-1,) if function is F.linear else tuple(range(x.ndim)))
-                args = (x, _by_line(weight, tuple(range(1, weight.ndim))), *rest)
             self.count += 1
+            if self.count - 1 in self.inner and _is_large(function, x, weight):
+                left = _by_line(x.float(), (-1,) if function is F.linear else tuple(range(x.ndim)))
+                right = _by_line(weight.float(), tuple(range(1, weight.ndim)))
+                rest = [each.float() if isinstance(each, Tensor) else each for each in rest]
+                return function(left, right, *rest, **kwargs).to(x.dtype)
         return function(*args, **kwargs)
 
 
-def simulate(call: Callable[[], Any]) -> tuple[Any, Any]:
-    """What `call` gives as it is, and with the recipe's rounding."""
+def simulate(call: Callable[[], Any]) -> Any:
+    """What `call` gives with the recipe's rounding."""
     with _Survey() as survey:
-        exact = call()
+        call()
     with _Rounding(survey.following & survey.preceding):
-        return exact, call()
+        return call()

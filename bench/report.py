@@ -82,7 +82,7 @@ def _shape(tensor):
 
 
 def _floor_us(step, profile):
-    rates = ((step["flops"], profile["peak_flops"]), (step["bytes"], profile["peak_bytes_per_s"]))
+    rates = ((step["flops"], profile["peak_flops"] * step["peak_factor"]), (step["bytes"], profile["peak_bytes_per_s"]))
     return 1e6 * max(amount / rate if rate else 0 for amount, rate in rates)
 
 

@@ -53,7 +53,7 @@ static void print_roofline(const json *profile, const row *r) {
         console_print("%13s", "-");
         return;
     }
-    double compute_s = json_number(r->step, "flops") / peak_flops,
+    double compute_s = json_number(r->step, "flops") / (peak_flops * json_number(r->step, "peak_factor")),
            memory_s = json_number(r->step, "bytes") / peak_bytes;
     console_print("%4.0f%% %-7s", 1e8 * fmax(compute_s, memory_s) / r->time_us,
                   compute_s > memory_s ? "compute" : "memory");

@@ -28,6 +28,7 @@ typedef struct launch {
     const char *config;
     int64_t workspace_bytes; /* to be found at buffers[step->workspace] */
     digest code;             /* names a product's generated kernel, so that it is checked once; else zero */
+    bool multiplies_bytes;   /* in 8 bits, though its operands are floats */
 } launch;
 
 #define CONFIG_MAX 160

@@ -4,7 +4,7 @@
 #include "runtime/report.h"
 #include "tune/survey.h"
 
-enum { ROOTS_MAX = 40, STATIC_INPUTS = 9 };
+enum { ROOTS_MAX = 48, STATIC_INPUTS = 9 };
 
 typedef struct probes {
     graph *g;
@@ -48,9 +48,9 @@ static void add_linear(probes *p, int64_t rows, int64_t depth, int64_t columns) 
     add(p, ir_binary(p->g, OP_ADD, y, weights(p, INGOT_FLOAT16, SHAPE(columns))));
 }
 
-static void add_attention(probes *p, shape of) {
+static void add_attention(probes *p, shape of, bool eight_bits) {
     node *q = input(p, INGOT_FLOAT16, of), *k = input(p, INGOT_FLOAT16, of), *v = input(p, INGOT_FLOAT16, of);
-    add(p, ir_attention(p->g, q, k, v, false, NULL, &(attention_attributes){.scale = 0.25}));
+    add(p, ir_attention(p->g, q, k, v, false, NULL, &(attention_attributes){.scale = 0.25, .eight_bits = eight_bits}));
 }
 
 static void add_products(probes *p) {
@@ -59,9 +59,10 @@ static void add_products(probes *p) {
     add_conv(p, images(p, 96, 33, 47), SHAPE(96, 1, 5, 5), 1, 96);
     add_linear(p, 1001, 320, 640);
     add_linear(p, 13, 1024, 512);
-    add_attention(p, SHAPE(1, 8, 1001, 64));
-    add_attention(p, SHAPE(2, 4, 67, 64));
-    add_attention(p, SHAPE(1, 1, 1001, 512));
+    add_attention(p, SHAPE(1, 8, 1001, 64), false);
+    add_attention(p, SHAPE(1, 2, 1001, 128), true);
+    add_attention(p, SHAPE(2, 4, 67, 64), false);
+    add_attention(p, SHAPE(1, 1, 1001, 512), false);
 }
 
 static void add_others(probes *p) {
@@ -117,6 +118,23 @@ static void add_quantized(probes *p, const target *on) {
     add(p, ir_matmul(g, input(p, INGOT_INT32, SHAPE(3, 5)), input(p, INGOT_INT32, SHAPE(5, 7))));
 }
 
+static node *codes(probes *p, dtype type, shape of) {
+    return ir_saturate(p->g, ir_with(p->g, OP_MUL, weights(p, INGOT_FLOAT32, of), 2048), type);
+}
+
+/* What an 8-bit precision makes of a convolution, and of a linear layer after a norm. */
+static void add_eight_bits(probes *p, dtype type) {
+    graph *g = p->g;
+    node *zero = ir_integer(g, type, 0),
+         *x = ir_transpose(g, input(p, type, SHAPE(2, 250, 250, 64)), (int[]){0, 3, 1, 2});
+    node *sums = ir_quantized_conv(g, (node *[]){x, codes(p, type, SHAPE(64, 64, 3, 3)), zero, zero},
+                                   &(conv_attributes){{1, 1}, {1, 1}, {1, 1}, {1, 1}, 1}, INGOT_FLOAT32);
+    add(p, ir_transpose(g, ir_saturate(g, ir_with(g, OP_MUL, sums, 0x1p-11), type), (int[]){0, 2, 3, 1}));
+    node *rows = ir_quantize_rows(g, ir_norm(g, floats(p, SHAPE(1001, 320)), 1 << 1, true, 1e-5), type);
+    sums = ir_quantized_matmul(g, (node *[]){rows, codes(p, type, SHAPE(320, 640)), zero, zero}, INGOT_FLOAT32);
+    add(p, ir_binary(g, OP_MUL, sums, ir_row_scales(g, rows)));
+}
+
 typedef struct checking {
     runtime *runtime;
     tally *tallies;
@@ -138,6 +156,9 @@ static status survey_probes(checking *c) {
     add_detection(&p);
     add_signals(&p);
     add_quantized(&p, &r->device->target);
+    for (dtype type = INGOT_DTYPE_NONE; r->device->target.quantizes_in_steps && (int)type < DTYPE_COUNT; type++)
+        if (r->device->target.quantized_types & DTYPE_BIT(type) && !dtype_is_unsigned(type))
+            add_eight_bits(&p, type);
     status failure = graph_take_status(p.g);
     if (!failure)
         failure = executable_create(&(compilation){r, r->queue, &r->options->reporter, survey, c}, p.g, p.roots,

@@ -64,7 +64,7 @@ node *ir_reduce(graph *g, node *x, axis_set axes, reduce_kind kind);
 node *ir_norm(graph *g, node *x, axis_set axes, bool centred, double epsilon);
 node *ir_norm_with(graph *g, node *x, const norm_attributes *how);
 node *ir_softmax(graph *g, node *x, axis_set axes, bool logarithm);
-/* `x` is not fixed. The second gives the fp32 scales of the first's result, with a last axis of size 1. */
+/* `x` is not constant. The second gives the fp32 scales of the first's result, with a last axis of size 1. */
 node *ir_quantize_rows(graph *g, node *x, dtype to);
 node *ir_row_scales(graph *g, node *codes);
 node *ir_scan(graph *g, node *x, int axis, reduce_kind kind);

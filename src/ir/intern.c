@@ -63,7 +63,8 @@ static node *add_node(graph *g, const node_form *form, digest key) {
     n->digest = key;
     n->origin = g->origin;
     n->constant = n->op->reference != NULL;
-    n->fixed = n->constant || (form->id == PRIMITIVE_INPUT && n->attributes->input.borrowed);
+    n->fixed = n->constant || (form->id == PRIMITIVE_INPUT && n->attributes->input.borrowed) ||
+               form->id == PRIMITIVE_QUANTIZE_ROWS || form->id == PRIMITIVE_RESULT;
     for (int i = 0; i < form->input_count; i++) {
         n->inputs[i] = form->inputs[i];
         n->constant &= form->inputs[i]->constant;

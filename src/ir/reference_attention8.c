@@ -3,13 +3,15 @@
  *   - Keys lose their mean, which changes no softmax. That of a few evenly spaced keys serves as well.
  *   - Queries and keys are int8. Each query has a scale, and each tile of keys has four.
  *   - Values are FP8, with a scale for each tile.
- *   - Weights are FP8, and relative to the highest score in their tile. Tiles are summed in full precision. */
+ *   - Weights are FP8, and relative to the highest score in their tile. An FP8 code is nearly eight times the
+ *     logarithm of its value, so it is found from the score with no exponential.
+ *   - Tiles are summed in full precision. */
 #include <math.h>
 
 #include "base/arith.h"
 #include "ir/reference.h"
 
-enum { TILE = 128, WIDTH_MAX = 128, MEAN_KEYS = 64, KEY_GROUPS = 4, QUERIES_MAX = 16, TOP_WEIGHT = 256 };
+enum { TILE = 128, WIDTH_MAX = 128, MEAN_KEYS = 64, KEY_GROUPS = 4, QUERIES_MAX = 16, TOP_CODE = 126 };
 
 typedef struct key_tile {
     int count;
@@ -113,9 +115,12 @@ static void add_tile(const head *h, const key_tile *t, query *to) {
     for (int64_t c = 0; c < h->v.shape.dims[3]; c++)
         to->sums[c] *= kept;
     for (int i = 0; i < t->count; i++) {
-        const double weight = TOP_WEIGHT * exp(scores[i] - top);
-        const double factor = share * t->value_scale * saturate(weight, INGOT_FLOAT8E4M3FN).f;
-        to->total += share * weight;
+        const double code = rint(TOP_CODE + 8 * M_LOG2E * (scores[i] - top));
+        const double weight = share * (isnan(code) ? NAN
+                                       : code > 0  ? h->fp8_values[(int)code]
+                                                   : 0),
+                     factor = weight * t->value_scale;
+        to->total += weight;
         for (int64_t c = 0; c < h->v.shape.dims[3]; c++)
             to->sums[c] += factor * h->fp8_values[t->values[i][c]];
     }

@@ -77,6 +77,35 @@ static void finish(rewriting *r) {
     table_release(&q->bounds);
 }
 
+static coded measure_rows(const rewriting *r, node *x) {
+    if (!r->options->target.quantizes_in_steps)
+        return codes_by_largest(r, x, 1u << (x->shape.rank - 1));
+    node *codes = ir_quantize_rows(r->g, codes_source(r->g, x), r->options->eight_bits);
+    return (coded){codes, ir_row_scales(r->g, codes)};
+}
+
+/* Borrowed weights may change, so each run quantises them again: in one pass, as rows. */
+static coded quantize_matrix(const rewriting *r, node *weights) {
+    if (!weights)
+        return (coded){0};
+    const int last = weights->shape.rank - 1;
+    if (weights->constant)
+        return codes_by_largest(r, weights, 1u << (last - 1));
+    node *turned = ir_move_axis(r->g, weights, last, last - 1);
+    const coded rows = turned ? measure_rows(r, turned) : (coded){0};
+    return (coded){ir_move_axis(r->g, rows.codes, last, last - 1), ir_move_axis(r->g, rows.scale, last, last - 1)};
+}
+
+/* In FP8. */
+static node *column_lengths(const rewriting *r, node *weights) {
+    graph *g = r->g;
+    if (!weights->constant)
+        return ir_with(g, OP_MUL, quantize_matrix(r, weights).scale, dtype_row_of(r->options->eight_bits)->highest);
+    node *wide = ir_cast(g, weights, INGOT_FLOAT32);
+    return ir_unary(g, OP_SQRT,
+                    ir_reduce(g, ir_binary(g, OP_MUL, wide, wide), 1u << (weights->shape.rank - 2), REDUCE_SUM));
+}
+
 /* The sums, with the weights' scales applied, one for each filter or column. `input_scales` may be NULL. */
 static node *multiply(const rewriting *r, const node *layer, node *codes, node *input_scales, dtype type) {
     graph *g = r->g;
@@ -86,7 +115,7 @@ static node *multiply(const rewriting *r, const node *layer, node *codes, node *
     const bool by_channel = input_scales && input_scales->shape.rank;
     if (by_channel)
         weights = ir_binary(g, OP_MUL, ir_cast(g, weights, INGOT_FLOAT32), input_scales);
-    const coded w = codes_by_largest(r, weights, convolves ? (1u << rank) - 2 : 1u << (rank - 2));
+    const coded w = convolves ? codes_by_largest(r, weights, (1u << rank) - 2) : quantize_matrix(r, weights);
     node *zero = ir_integer(g, r->options->eight_bits, 0), *operands[] = {codes, w.codes, zero, zero};
     node *sums = convolves ? ir_quantized_conv(g, operands, &layer->attributes->conv, INGOT_FLOAT32)
                            : ir_quantized_matmul(g, operands, INGOT_FLOAT32);
@@ -115,14 +144,11 @@ static node *with_bounded_rows(const rewriting *r, const node *layer, node *boun
 static node *with_measured_rows(const rewriting *r, const node *layer) {
     graph *g = r->g;
     const dtype type = r->options->eight_bits;
-    node *x = layer->inputs[0];
-    if (!r->options->target.quantizes_in_steps)
-        return with_row_scales(r, layer, codes_by_largest(r, x, 1u << (x->shape.rank - 1)));
-    node *codes = ir_quantize_rows(g, codes_source(g, x), type), *scales = ir_row_scales(g, codes);
-    node *result = with_row_scales(r, layer, (coded){codes, scales});
-    if (dtype_is_float(type) &&
-        !row_bounds_note(g, &((quantizing *)r->state)->bounds, result,
-                         ir_with(g, OP_MUL, scales, dtype_row_of(type)->highest), node_unbroadcast(layer->inputs[1])))
+    const coded rows = measure_rows(r, layer->inputs[0]);
+    node *result = with_row_scales(r, layer, rows);
+    if (dtype_is_float(type) && !row_bounds_note(g, &((quantizing *)r->state)->bounds, result,
+                                                 ir_with(g, OP_MUL, rows.scale, dtype_row_of(type)->highest),
+                                                 column_lengths(r, node_unbroadcast(layer->inputs[1]))))
         return graph_fail_with(g, status_out_of_memory());
     return result;
 }
@@ -142,7 +168,9 @@ static node *quantize_layer(rewriting *r, node *n) {
         return NULL;
     if (kind == LAYER_ATTENTION)
         return with_eight_bit_kernels(r->g, n);
-    node *bound = kind == LAYER_LINEAR ? row_bounds_find(r->g, &q->bounds, n->inputs[0]) : NULL;
+    node *bound = kind == LAYER_LINEAR && dtype_is_float(r->options->eight_bits)
+                      ? row_bounds_find(r->g, &q->bounds, n->inputs[0])
+                      : NULL;
     if (bound)
         return with_bounded_rows(r, n, bound);
     if (scales)

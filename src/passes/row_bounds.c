@@ -18,10 +18,8 @@ static node *largest_magnitude(graph *g, node *x) {
     return largest(g, ir_unary(g, OP_ABS, ir_cast(g, node_unbroadcast(x), INGOT_FLOAT32)));
 }
 
-bool row_bounds_note(graph *g, table *bounds, const node *result, node *lengths, node *weights) {
-    node *wide = ir_cast(g, weights, INGOT_FLOAT32);
-    node *squares = ir_reduce(g, ir_binary(g, OP_MUL, wide, wide), 1u << (weights->shape.rank - 2), REDUCE_SUM);
-    node *bound = ir_binary(g, OP_MUL, lengths, ir_unary(g, OP_SQRT, largest(g, squares)));
+bool row_bounds_note(graph *g, table *bounds, const node *result, node *row_lengths, node *column_lengths) {
+    node *bound = ir_binary(g, OP_MUL, row_lengths, largest(g, column_lengths));
     return !bound || !result || table_put(bounds, result->digest, bound);
 }
 
@@ -45,6 +43,14 @@ static node *bound_of_concat(search *s, const node *x) {
         all = all ? ir_binary(s->g, OP_MAX, all, part) : part;
     }
     return all;
+}
+
+/* Few values, as cross-attention has, are cheaper to measure than the result. */
+static node *bound_of_attention(search *s, const node *x) {
+    node *values = x->inputs[2], *bound = bound_of(s, values);
+    return bound                                           ? largest(s->g, bound)
+           : 4 * node_elements(values) <= node_elements(x) ? largest_magnitude(s->g, values)
+                                                           : NULL;
 }
 
 /* Rows that a view mixes up share one bound. */
@@ -73,7 +79,7 @@ static node *bound_of(search *s, node *x) {
     switch (x->op->id) {
     case PRIMITIVE_ELEMENTWISE: return bound_of_elementwise(s, x);
     case PRIMITIVE_CONCAT: return bound_of_concat(s, x);
-    case PRIMITIVE_ATTENTION: return largest(s->g, bound_of(s, x->inputs[2]));
+    case PRIMITIVE_ATTENTION: return bound_of_attention(s, x);
     default: return NULL;
     }
 }

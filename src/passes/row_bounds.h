@@ -7,7 +7,7 @@
 
 #include "ir/build.h"
 
-/* Records the bound of `result`, a linear layer's. `lengths` are of its input's rows. False when out of memory. */
-bool row_bounds_note(graph *g, table *bounds, const node *result, node *lengths, node *weights);
+/* Records the bound of `result`, a linear layer's. False when out of memory. */
+bool row_bounds_note(graph *g, table *bounds, const node *result, node *row_lengths, node *column_lengths);
 /* An fp32 value of rank 0, or else of `x`'s shape but for a last axis of 1. NULL if no bound is known. */
 node *row_bounds_find(graph *g, const table *bounds, node *x);

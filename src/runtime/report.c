@@ -49,6 +49,8 @@ void report_step(text *to, const launch *l) {
     }
     text_print(to, "],\"flops\":%.0f,\"bytes\":%.0f,\"workspace_bytes\":%" PRId64, step_flops(s), step_bytes(s),
                l->workspace_bytes);
+    /* Tensor cores take 8-bit operands at twice the rate. */
+    text_print(to, ",\"peak_factor\":%d", step_is_quantized(s) || l->multiplies_bytes ? 2 : 1);
 }
 
 status report_finish(text *whole, status failure, char **json) {

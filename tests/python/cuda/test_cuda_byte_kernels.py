@@ -66,7 +66,7 @@ CASES = {
     f"{NARROW} slice=32 workers=3": conv(176, 32),
     f"{NARROW} slice=48 workers=2": conv(3, 45),
     f"{TILED} height=16 width=16 columns=96 cooperative=1 halo=1 lag=3": conv(96, 96, (1, 3, 35, 41)),
-    f"{TILED} height=8 width=16 columns=160 cluster=2": conv(320, 320, stride=2),
+    f"{TILED} height=8 width=16 columns=128 cluster=2": conv(320, 320, stride=2),
     f"{TILED} width=128 columns=256 cooperative=1 lag=1": linear(3001, 3088, 520),
     f"{TILED} width=128 columns=128": linear(1001, 328, 384, **GATED),
     "cuda.mma_conv blocks=4 columns=32 warps_m=2 warps_n=2 chunk=16": conv(96, 72),
@@ -150,7 +150,7 @@ def build_attention(shapes, monkeypatch, **options):
     skip_without_hardware_for("hopper", arch=options.get("arch"))
     declared = ", ".join(f"float16{list(shape)} {name}" for name, shape in zip("qkv", shapes, strict=True))
     text = f'<ir_version: 10, opset_import: ["": 23]> g ({declared}) => (float16[] y) {{ y = Attention(q, k, v) }}'
-    prefer("cuda.hopper_attention8 packed", monkeypatch)
+    prefer("cuda.hopper_attention8 mode=3", monkeypatch)
     model = onnx.parser.parse_model(text).SerializeToString()
     engine = ingot.build(model, device="cuda", precision="fp8", level=0, **options)
     assert "cuda.hopper_attention8" in [step["tactic"] for step in engine.describe()["steps"]]

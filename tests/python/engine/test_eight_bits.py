@@ -1,10 +1,12 @@
 """`--precision fp8` and `int8`: which layers take 8 bits, where they are quantised, and what that costs in error."""
 
+import copy
 import functools
 import io
 import warnings
 
 import numpy as np
+import onnx
 import pytest
 import torch
 import torch.nn.functional as F
@@ -110,7 +112,7 @@ def test_inner_layers_take_eight_bits_and_err_as_the_recipe_does(kind, sampled, 
     types = layer_types(engine)
     assert {types.pop("first"), types.pop("last")} <= {"bfloat16", "float16"}
     assert set(types.values()) == {CODES[precision]}
-    exact, simulated = fp8_recipe.simulate(lambda: model(x))
+    exact, simulated = model(x), fp8_recipe.simulate(lambda: model(x))
     assert distance(engine.run({"x": x.numpy()})["y"], exact) < 1.25 * distance(simulated.numpy(), exact)
 
 
@@ -209,3 +211,32 @@ def test_the_reference_follows_the_attention_recipe():
 def test_wrong_uses_are_explained(options, words):
     with pytest.raises(ingot.Error, match=words):
         ingot.build(exported(Dense)[1], device="reference", **options)
+
+
+@each_precision
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_pytorch_back_end_quantises_the_weights_as_they_are_in_each_call(precision, device):
+    if device == "cuda" and precision == "fp8" and not has_fp8(architecture()):
+        pytest.skip("this card has no FP8")
+    model, x = copy.deepcopy(exported(Transformer)[0]).to(device), exported(Transformer)[2].to(device)
+    torch.compiler.reset()
+    fast = torch.compile(model, backend="ingot", options={"precision": precision, "level": 0})
+    for _ in range(2):
+        exact, simulated = model(x).cpu(), fp8_recipe.simulate(lambda: model(x)).cpu()
+        error = distance(fast(x).cpu().numpy(), exact)
+        assert error < 1.25 * distance(simulated.numpy(), exact) and (device == "cpu" or error > 2e-3)
+        model.down.weight.data *= -8
+
+
+@each_precision
+def test_borrowed_weights_are_quantised_in_one_pass_each(precision):
+    _, data, x, _ = exported(Transformer)
+    model = onnx.load_from_string(data)
+    matrices = {each.name: onnx.numpy_helper.to_array(each) for each in model.graph.initializer if len(each.dims) == 2}
+    for each in [each for each in model.graph.initializer if each.name in matrices]:
+        model.graph.input.append(onnx.helper.make_tensor_value_info(each.name, each.data_type, each.dims))
+        model.graph.initializer.remove(each)
+    engine = ingot.build(model.SerializeToString(), device="reference", precision=precision, borrow=list(matrices))
+    types = list(layer_types(engine).values())
+    assert len(passes(engine)) - len(passes(build(Transformer, precision, "reference"))) == types.count(CODES[precision])
+    assert distance(engine.run({"x": x.numpy(), **matrices})["y"], exported(Transformer)[0](x)) < 3e-2

@@ -21,7 +21,12 @@ INLINE uint32_t saturate_pair(float low, float high) {
 
 template <typename T>
 INLINE uint32_t saturate_four(float a, float b, float c, float d) {
-    return __byte_perm(saturate_pair<T>(a, b), saturate_pair<T>(c, d), 0x5410);
+    uint32_t four;
+    if constexpr (same_type<T, int8_t>)
+        four = __byte_perm(saturate_pair<T>(a, b), saturate_pair<T>(c, d), 0x5410);
+    else // which the assembler makes part of the second conversion
+        asm("mov.b32 %0, {%1, %2};" : "=r"(four) : "h"(e4m3_pair(a, b)), "h"(e4m3_pair(c, d)));
+    return four;
 }
 
 template <typename T>

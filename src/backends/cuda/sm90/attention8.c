@@ -18,7 +18,8 @@ static bool accepts(const preparation *how, const step *s, epilogue *e) {
 static void propose(const preparation *how, const step *s, candidates *out) {
     epilogue e;
     if (accepts(how, s, &e))
-        candidates_add(out, "packed");
+        for (int mode = 3; mode >= 0; mode--)
+            candidates_add(out, "mode=%d", mode);
 }
 
 static attention8_operand operand_of(const view *of) {
@@ -46,7 +47,7 @@ static status append_pack(sequence *to, const step *s, packing *made) {
     const view *q = &s->operands[0], *k = q + 1, *v = q + 2;
     *made = (packing){(int)round_up(q->shape.dims[3], CHUNK), (int)round_up(v->shape.dims[3], CHUNK)};
     made->query_tile_bytes = TILE * made->head + ATTENTION8_QUERY_SCALE_BYTES;
-    made->key_tile_bytes = TILE * (made->head + made->value) + ATTENTION8_KEY_SCALE_BYTES;
+    made->key_tile_bytes = TILE * (made->head + made->value + ATTENTION8_ONES) + ATTENTION8_KEY_SCALE_BYTES;
     made->query_tiles = sequence_reserve(to, tile_count(q) * made->query_tile_bytes);
     made->key_tiles = sequence_reserve(to, tile_count(k) * made->key_tile_bytes);
     attention8_pack_arguments a = {operand_of(q),
@@ -69,7 +70,7 @@ static status append_pack(sequence *to, const step *s, packing *made) {
     return sequence_append_kernel(to, &call);
 }
 
-static status build(sequence *to, const step *s, UNUSED const char *config) {
+static status build(sequence *to, const step *s, const char *config) {
     const device *gpu = to->with->device;
     epilogue e;
     packing packed;
@@ -90,11 +91,12 @@ static status build(sequence *to, const step *s, UNUSED const char *config) {
     const cuda_grid grid = cuda_grid_of(min_i64(a.item_count, gpu->multiprocessors), ATTENTION8_THREADS,
                                         fixed_bytes + stages * stage_bytes, 1);
 
+    to->launch.multiplies_bytes = true;
     text source = {.allocator = gpu->allocator};
     PRINT_CONSTANTS(&source, {"HEAD", packed.head}, {"VALUE", packed.value}, {"STAGES", stages},
-                    {"SHARED_BYTES", grid.shared_bytes});
+                    {"MODE", config_setting(config, "mode", 3)}, {"SHARED_BYTES", grid.shared_bytes});
     sm90_print_wgmma_mixed(&source, INGOT_INT8, INGOT_INT8, TILE);
-    sm90_print_wgmma_rs_bytes(&source, packed.value);
+    sm90_print_wgmma_rs_bytes(&source, packed.value + ATTENTION8_ONES);
     return epilogue_append_fused(to, &e, &a.epilogue, "sm90/attention8", &source, KERNEL_CALL(grid, a, fields));
 }
 

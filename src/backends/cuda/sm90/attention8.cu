@@ -2,15 +2,15 @@
 //
 // Layout: the tiles that attention8_pack.cu has made. Softmax and the accumulators are fp32.
 // Tiling: one block to each multiprocessor. Two warpgroups take 64 queries each through the keys, a tile at a time. One
-// has the tensor cores while the other has the exponentials, which take as long.
+// has the tensor cores while the other finds its weights.
 #include "sm90/attention8_arguments.h"
 #include "sm90/attention_store.cuh"
 
 using given::HEAD, given::VALUE, given::STAGES, given::SHARED_BYTES;
 
-constexpr int TILE = ATTENTION8_TILE, WORKERS = 2;
+constexpr int TILE = ATTENTION8_TILE, WORKERS = 2, MIXED = VALUE + ATTENTION8_ONES;
 constexpr int QUERY_TILE_BYTES = TILE * HEAD + ATTENTION8_QUERY_SCALE_BYTES;
-constexpr int KEY_SCALES_AT = TILE * (HEAD + VALUE), KEY_TILE_BYTES = KEY_SCALES_AT + ATTENTION8_KEY_SCALE_BYTES;
+constexpr int KEY_SCALES_AT = TILE * (HEAD + MIXED), KEY_TILE_BYTES = KEY_SCALES_AT + ATTENTION8_KEY_SCALE_BYTES;
 constexpr int QUERY_STAGE_BYTES = round_up(QUERY_TILE_BYTES, SWIZZLE_BYTES);
 constexpr int KEY_STAGE_BYTES = round_up(KEY_TILE_BYTES, SWIZZLE_BYTES);
 
@@ -42,6 +42,12 @@ INLINE void produce(const attention8_arguments &p, uint32_t shared) {
     }
 }
 
+INLINE float max_or_nan(float a, float b) {
+    float larger;
+    asm("max.NaN.f32 %0, %1, %2;" : "=f"(larger) : "f"(a), "f"(b));
+    return larger;
+}
+
 // The online softmax of this thread's two queries, eight rows apart. Scores are in powers of two.
 //
 // A tile's weights are relative to its own highest score, so that FP8 keeps those of a tile that another outweighs.
@@ -49,7 +55,7 @@ INLINE void produce(const attention8_arguments &p, uint32_t shared) {
 struct Softmax {
     float query_scales[2];
     float bases[2] = {MINUS_INFINITY, MINUS_INFINITY}; // the scores that `acc` and `totals` are relative to
-    float totals[2] = {}, factors[2];
+    float totals[2] = {}, shares[2], value_scale;      // the last two are of the tile being mixed
     float acc[VALUE / 2] = {};
 
     // Only a score far above the base needs a new one, since fp32 has the range.
@@ -68,14 +74,16 @@ struct Softmax {
         }
     }
 
-    // With RAGGED, only the first `visible` keys exist.
+    // With RAGGED, only the first `visible` keys exist. An FP8 code is nearly eight times the logarithm of its value,
+    // so a weight's code comes straight from its score, with no exponential and no conversion.
     template <bool RAGGED>
     INLINE void weigh(const int32_t *scores, uint32_t scales_at, int visible, uint32_t *weights) {
-        constexpr float TOP_EXPONENT = 8; // the highest weight is 256, of FP8's 448
+        constexpr float TOP_CODE = 126, SLOPE = 8 / TOP_CODE;
         const int mine = visible - threadIdx.x % 4 * 2;
         auto exists = [&](int i) { return !RAGGED || i / 4 * 8 + i % 2 < mine; };
-        const float key_scale = shared_load(scales_at + threadIdx.x % 4 * 4), value_scale = shared_load(scales_at + 16);
-        float scales[2], tops[2], sums[2];
+        const float key_scale = shared_load(scales_at + threadIdx.x % 4 * 4);
+        value_scale = shared_load(scales_at + 16);
+        float scales[2], tops[2];
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             int32_t even = scores[2 * half], odd = even;
@@ -86,35 +94,37 @@ struct Softmax {
             }
             scales[half] = key_scale * query_scales[half];
             tops[half] = exists(0) ? max(even, odd) * scales[half] : MINUS_INFINITY;
-            tops[half] = fmaxf(tops[half], __shfl_xor_sync(~0u, tops[half], 1));
-            tops[half] = fmaxf(tops[half], __shfl_xor_sync(~0u, tops[half], 2));
+            tops[half] = max_or_nan(tops[half], __shfl_xor_sync(~0u, tops[half], 1));
+            tops[half] = max_or_nan(tops[half], __shfl_xor_sync(~0u, tops[half], 2));
         }
 #pragma unroll
         for (int i = 0; i < TILE / 8; i++) {
             const int half = i % 2, first = i / 2 * 8 + 2 * half;
-            float four[4];
+            uint32_t codes[4];
 #pragma unroll
             for (int k = 0; k < 4; k++) {
                 const int at = first + k / 2 * 4 + k % 2;
-                four[k] = exists(at) ? fast_exp2(fmaf(scores[at], scales[half], TOP_EXPONENT - tops[half])) : 0;
+                const float share = __saturatef(fmaf(scores[at], scales[half] * SLOPE, fmaf(tops[half], -SLOPE, 1)));
+                codes[k] = exists(at) ? __float_as_uint(fmaf(share, TOP_CODE, ROUNDING_SHIFT)) : 0;
             }
-            const float sum = (four[0] + four[1]) + (four[2] + four[3]);
-            sums[half] = i < 2 ? sum : sums[half] + sum;
-            weights[i] = saturate_four<e4m3>(four[0], four[1], four[2], four[3]);
+            weights[i] =
+                __byte_perm(__byte_perm(codes[0], codes[1], 0x40), __byte_perm(codes[2], codes[3], 0x40), 0x5410);
         }
+        if (given::MODE & 1)
+            fence_accumulators<TILE / 8>((int32_t *)weights);
         rebase(tops);
 #pragma unroll
-        for (int half = 0; half < 2; half++) {
-            const float share = fast_exp2(tops[half] - bases[half]);
-            totals[half] = fmaf(sums[half], share, totals[half]);
-            factors[half] = share * value_scale;
-        }
+        for (int half = 0; half < 2; half++)
+            shares[half] = fast_exp2(tops[half] - bases[half]);
     }
 
     INLINE void add(const float *mixed) {
 #pragma unroll
         for (int i = 0; i < VALUE / 2; i++)
-            acc[i] = fmaf(mixed[i], factors[i / 2 % 2], acc[i]);
+            acc[i] = fmaf(mixed[i], shares[i / 2 % 2] * value_scale, acc[i]);
+#pragma unroll
+        for (int half = 0; half < 2; half++)
+            totals[half] = fmaf(mixed[VALUE / 2 + 2 * half], shares[half], totals[half]);
     }
 };
 
@@ -124,11 +134,13 @@ struct Worker {
     Ring<STAGES> ring;
 
     INLINE void take_turn() const {
-        named_barrier_sync(1 + number, WORKERS * WARPGROUP);
+        if (given::MODE & 2)
+            named_barrier_sync(1 + number, WORKERS * WARPGROUP);
     }
 
     INLINE void pass_turn() const {
-        named_barrier_arrive(1 + (number ^ 1), WORKERS * WARPGROUP);
+        if (given::MODE & 2)
+            named_barrier_arrive(1 + (number ^ 1), WORKERS * WARPGROUP);
     }
 
     INLINE uint32_t stage_at(uint32_t stage) const {
@@ -137,7 +149,7 @@ struct Worker {
 
     // Mixes the values of the ring's stage and leaves it, and scores the keys of the stage that the ring is then at.
     template <bool MIXES, bool SCORES>
-    INLINE void multiply(uint64_t q, const uint32_t *weights, int32_t *scores, Softmax &softmax) {
+    INLINE void multiply(uint64_t q, const uint32_t *weights, int32_t *scores, float *mixed, Softmax &softmax) {
         const uint32_t mixed_stage = ring.stage;
         if (MIXES)
             ring.advance();
@@ -145,12 +157,11 @@ struct Worker {
             mbarrier_wait(shared + FULL + 8 * ring.stage, ring.parity);
         const uint64_t v = swizzled_descriptor(stage_at(mixed_stage) + TILE * HEAD);
         const uint64_t k = swizzled_descriptor(stage_at(ring.stage), 8 * HEAD, HEAD);
-        float mixed[VALUE / 2];
         take_turn();
         wgmma_fence();
 #pragma unroll
         for (int key = 0; MIXES && key < TILE; key += 32)
-            wgmma_rs_bytes<VALUE>(mixed, weights + key / 8, descriptor_at(v, key), key);
+            wgmma_rs_bytes<MIXED>(mixed, weights + key / 8, descriptor_at(v, key), key);
         if (MIXES)
             wgmma_commit();
 #pragma unroll
@@ -161,7 +172,7 @@ struct Worker {
         pass_turn();
         if (MIXES) {
             wgmma_wait<SCORES>();
-            fence_accumulators<VALUE / 2>(mixed);
+            fence_accumulators<MIXED / 2>(mixed);
             mbarrier_release_if(true, shared + EMPTY + 8 * mixed_stage);
             softmax.add(mixed);
             fence_accumulators<VALUE / 2>(softmax.acc);
@@ -177,15 +188,16 @@ struct Worker {
         const uint32_t scales_at = queries_at + TILE * HEAD + 4 * (number * WGMMA_ROWS + my_row());
         Softmax softmax = {{shared_load(scales_at), shared_load(scales_at + 4 * 8)}};
         int32_t scores[TILE / 2];
+        float mixed[MIXED / 2];
         uint32_t weights[TILE / 8];
-        multiply<false, true>(q, weights, scores, softmax);
+        multiply<false, true>(q, weights, scores, mixed, softmax);
         int visible = p.keys;
         for (; visible > TILE; visible -= TILE) {
             softmax.weigh<false>(scores, stage_at(ring.stage) + KEY_SCALES_AT, TILE, weights);
-            multiply<true, true>(q, weights, scores, softmax);
+            multiply<true, true>(q, weights, scores, mixed, softmax);
         }
         softmax.weigh<true>(scores, stage_at(ring.stage) + KEY_SCALES_AT, visible, weights);
-        multiply<true, false>(q, weights, scores, softmax);
+        multiply<true, false>(q, weights, scores, mixed, softmax);
 
         const int first_query = take_remainder(item, p.head_tiles) * TILE + number * WGMMA_ROWS + my_row();
         const int head = take_remainder(item, p.heads);
@@ -194,7 +206,7 @@ struct Worker {
             const int query = first_query + 8 * half;
             const Row to = epilogue_row(p.epilogue, item, head, min(query, p.queries - 1));
             store_scaled_row<VALUE>(p.epilogue, to, query < p.queries, 0, softmax.acc, half,
-                                    final_scale(softmax.totals[half], false));
+                                    fast_reciprocal(softmax.totals[half]));
         }
     }
 

@@ -2,13 +2,14 @@
  *
  * The first packs the operands into tiles that the second copies whole into shared memory, swizzled already:
  *   queries  TILE rows of `head` int8 codes, then a float scale for each
- *   keys     TILE rows of `head` int8 codes, `value` rows of TILE e4m3 codes, four scales for the keys and one for the
- *            values */
+ *   keys     TILE rows of `head` int8 codes, `value` rows of TILE e4m3 codes, ONES rows of ones, four scales for the
+ *            keys and one for the values */
 #pragma once
 
 enum {
     ATTENTION8_TILE = 128,     /* queries, or keys */
     ATTENTION8_MEAN_KEYS = 64, /* evenly spaced, whose mean is taken from every key */
+    ATTENTION8_ONES = 8,       /* channels added to the values, so that the tensor cores total the weights */
     ATTENTION8_QUERY_SCALE_BYTES = 4 * ATTENTION8_TILE,
     ATTENTION8_KEY_SCALE_BYTES = 128,
     ATTENTION8_PACK_THREADS = 256,

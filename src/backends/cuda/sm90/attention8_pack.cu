@@ -10,7 +10,8 @@ static_assert((HEAD == 64 || HEAD == 128) && (VALUE == 64 || VALUE == 128), "the
 
 constexpr int TILE = ATTENTION8_TILE, THREADS = ATTENTION8_PACK_THREADS;
 constexpr int QUERY_TILE_BYTES = TILE * HEAD + ATTENTION8_QUERY_SCALE_BYTES;
-constexpr int KEY_SCALES_AT = TILE * (HEAD + VALUE), KEY_TILE_BYTES = KEY_SCALES_AT + ATTENTION8_KEY_SCALE_BYTES;
+constexpr int KEY_SCALES_AT = TILE * (HEAD + VALUE + ATTENTION8_ONES),
+              KEY_TILE_BYTES = KEY_SCALES_AT + ATTENTION8_KEY_SCALE_BYTES;
 // For queries and keys, LANES threads take a row, eight channels each.
 constexpr int LANES = HEAD / 8, PASS_ROWS = THREADS / LANES, PASSES = TILE / PASS_ROWS;
 
@@ -173,6 +174,8 @@ INLINE void pack_values(const Head &head, uint32_t *magnitude, char *tile) {
             *(uint32_t *)(tile + TILE * (HEAD + first_channel + i) + (4 * lane ^ i % 8 * 16)) =
                 saturate_four<e4m3>(value(0), value(1), value(2), value(3));
     }
+    static_assert(4 * THREADS == ATTENTION8_ONES * TILE);
+    ((uint32_t *)(tile + TILE * (HEAD + VALUE)))[threadIdx.x] = saturate_four<e4m3>(1, 1, 1, 1);
     if (threadIdx.x == 0)
         ((float *)(tile + KEY_SCALES_AT))[4] = scale;
 }
