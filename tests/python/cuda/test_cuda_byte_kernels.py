@@ -150,7 +150,7 @@ def build_attention(shapes, monkeypatch, **options):
     skip_without_hardware_for("hopper", arch=options.get("arch"))
     declared = ", ".join(f"float16{list(shape)} {name}" for name, shape in zip("qkv", shapes, strict=True))
     text = f'<ir_version: 10, opset_import: ["": 23]> g ({declared}) => (float16[] y) {{ y = Attention(q, k, v) }}'
-    prefer("cuda.hopper_attention8 mode=3", monkeypatch)
+    prefer("cuda.hopper_attention8 packed", monkeypatch)
     model = onnx.parser.parse_model(text).SerializeToString()
     engine = ingot.build(model, device="cuda", precision="fp8", level=0, **options)
     assert "cuda.hopper_attention8" in [step["tactic"] for step in engine.describe()["steps"]]

@@ -18,8 +18,7 @@ static bool accepts(const preparation *how, const step *s, epilogue *e) {
 static void propose(const preparation *how, const step *s, candidates *out) {
     epilogue e;
     if (accepts(how, s, &e))
-        for (int mode = 3; mode >= 0; mode--)
-            candidates_add(out, "mode=%d", mode);
+        candidates_add(out, "packed");
 }
 
 static attention8_operand operand_of(const view *of) {
@@ -70,7 +69,7 @@ static status append_pack(sequence *to, const step *s, packing *made) {
     return sequence_append_kernel(to, &call);
 }
 
-static status build(sequence *to, const step *s, const char *config) {
+static status build(sequence *to, const step *s, UNUSED const char *config) {
     const device *gpu = to->with->device;
     epilogue e;
     packing packed;
@@ -94,7 +93,7 @@ static status build(sequence *to, const step *s, const char *config) {
     to->launch.multiplies_bytes = true;
     text source = {.allocator = gpu->allocator};
     PRINT_CONSTANTS(&source, {"HEAD", packed.head}, {"VALUE", packed.value}, {"STAGES", stages},
-                    {"MODE", config_setting(config, "mode", 3)}, {"SHARED_BYTES", grid.shared_bytes});
+                    {"SHARED_BYTES", grid.shared_bytes});
     sm90_print_wgmma_mixed(&source, INGOT_INT8, INGOT_INT8, TILE);
     sm90_print_wgmma_rs_bytes(&source, packed.value + ATTENTION8_ONES);
     return epilogue_append_fused(to, &e, &a.epilogue, "sm90/attention8", &source, KERNEL_CALL(grid, a, fields));

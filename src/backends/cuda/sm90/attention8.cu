@@ -110,8 +110,7 @@ struct Softmax {
             weights[i] =
                 __byte_perm(__byte_perm(codes[0], codes[1], 0x40), __byte_perm(codes[2], codes[3], 0x40), 0x5410);
         }
-        if (given::MODE & 1)
-            fence_accumulators<TILE / 8>((int32_t *)weights);
+        fence_accumulators<TILE / 8>((int32_t *)weights); // or the compiler finds them between the matrix instructions
         rebase(tops);
 #pragma unroll
         for (int half = 0; half < 2; half++)
@@ -128,20 +127,16 @@ struct Softmax {
     }
 };
 
+// One lane arrives for all, which have each read the stage's scales.
+INLINE void release(uint32_t barrier) {
+    __syncwarp();
+    mbarrier_release_if(true, barrier);
+}
+
 struct Worker {
     uint32_t shared;
     int number;
     Ring<STAGES> ring;
-
-    INLINE void take_turn() const {
-        if (given::MODE & 2)
-            named_barrier_sync(1 + number, WORKERS * WARPGROUP);
-    }
-
-    INLINE void pass_turn() const {
-        if (given::MODE & 2)
-            named_barrier_arrive(1 + (number ^ 1), WORKERS * WARPGROUP);
-    }
 
     INLINE uint32_t stage_at(uint32_t stage) const {
         return shared + KEYS_AT + stage * KEY_STAGE_BYTES;
@@ -157,7 +152,6 @@ struct Worker {
             mbarrier_wait(shared + FULL + 8 * ring.stage, ring.parity);
         const uint64_t v = swizzled_descriptor(stage_at(mixed_stage) + TILE * HEAD);
         const uint64_t k = swizzled_descriptor(stage_at(ring.stage), 8 * HEAD, HEAD);
-        take_turn();
         wgmma_fence();
 #pragma unroll
         for (int key = 0; MIXES && key < TILE; key += 32)
@@ -169,11 +163,10 @@ struct Worker {
             wgmma<TILE>(scores, descriptor_at(q, at), descriptor_at(k, at), at);
         if (SCORES)
             wgmma_commit();
-        pass_turn();
         if (MIXES) {
             wgmma_wait<SCORES>();
             fence_accumulators<MIXED / 2>(mixed);
-            mbarrier_release_if(true, shared + EMPTY + 8 * mixed_stage);
+            release(shared + EMPTY + 8 * mixed_stage);
             softmax.add(mixed);
             fence_accumulators<VALUE / 2>(softmax.acc);
         }
@@ -212,15 +205,11 @@ struct Worker {
 
     INLINE void run(const attention8_arguments &p) {
         Ring<2> queries;
-        if (number == 1)
-            pass_turn();
         for (uint32_t item = blockIdx.x; item < p.item_count; item += gridDim.x, queries.advance()) {
             mbarrier_wait(shared + Q_FULL + 8 * queries.stage, queries.parity);
             attend(p, item, shared + queries.stage * QUERY_STAGE_BYTES);
-            mbarrier_release_if(true, shared + Q_EMPTY + 8 * queries.stage);
+            release(shared + Q_EMPTY + 8 * queries.stage);
         }
-        if (number == 0)
-            take_turn();
     }
 };
 

@@ -39,12 +39,6 @@ INLINE void shared_store(uint32_t address, uint32_t bits) {
     asm volatile("st.shared.b32 [%0], %1;" ::"r"(address), "r"(bits) : "memory");
 }
 
-INLINE float shared_load(uint32_t address) {
-    float value;
-    asm volatile("ld.shared.f32 %0, [%1];" : "=f"(value) : "r"(address) : "memory");
-    return value;
-}
-
 // Fills a ring with boxes of `keys_per_box` keys, each in `chunks` boxes along the head.
 template <int BYTES>
 INLINE void produce(const tensor_map &map, const Work &work, int keys, int keys_per_box, int chunks, uint32_t stages,
