@@ -9,7 +9,7 @@
 const flag engine_flags[] = {
     {"device", "auto|cpu|cuda[:N]", "Where to run; auto takes the GPU if one works"},
     {"arch", "sm_NN", "Build for this GPU architecture with no GPU present"},
-    {"precision", "fp32|tf32|fp16|bf16", "Default: the model's own types, with TF32 allowed"},
+    {"precision", "TYPE", "fp32, tf32, fp16, bf16, fp8 or int8; default: the model's own types, with TF32 allowed"},
     {"accumulate", "fp32|fp16", "fp16 makes partial sums in fp16, which GeForce cards do at twice the rate"},
     {"shape", "[NAME=]MIN:OPT:MAX", "The shapes that an input takes, as in 1x3x512x512; one shape fixes it"},
     {"workspace", "SIZE", "The most scratch memory for one kernel, as in 4G"},
@@ -17,6 +17,7 @@ const flag engine_flags[] = {
     {"cache", "FILE", "The timing cache, or none; default: one in the user's cache folder"},
     {"io-type", "fp16|bf16|fp32", "Take and return floats in this type"},
     {"keep-fp32", "GLOB", "Keep the ONNX nodes with such names in fp32; repeatable"},
+    {"keep-half", "GLOB", "Under fp8 or int8, keep the layers with such names in 16 bits; repeatable"},
     {"pad", "NAME:AXIS[*N],...", "Axes that share a length, and are zero-padded when it is short; repeatable"},
     {"optional", "INPUT", "An input that is zero when it is not given; repeatable"},
     {"borrow", "GLOB", "Inputs with such names are weights, which the caller keeps; repeatable"},

@@ -101,7 +101,7 @@ INGOT_API void ingot_options_destroy(ingot_options *options);
 /* Sets an option by the name and in the syntax of the command's flag, without the dashes:
  *   device     auto | cpu | cuda[:N]
  *   arch       sm_90: build for this GPU architecture without a GPU
- *   precision  fp32 | tf32 | fp16 | bf16
+ *   precision  fp32 | tf32 | fp16 | bf16 | fp8 | int8
  *   shape      [NAME=]MIN:OPT:MAX or [NAME=]SHAPE, as in 1x3x512x512; repeatable
  *   workspace  bytes, or with a suffix K, M or G
  *   level      0 to 5
@@ -333,14 +333,24 @@ INGOT_FALLIBLE ingot_engine_verify(ingot_engine *engine, const char *model_path,
                                    size_t sample_count, double max_error, bool *passed, char **json);
 
 /* Adds a "range" option for each layer of this model that an 8-bit precision could use one for, measured on the
- * samples. Convolutions need these. The model is `size` bytes, or with `bytes` NULL the file at `path`. */
+ * samples. Convolutions need these. The model is `size` bytes, or with `bytes` NULL the file at `path`. A later call
+ * widens the ranges. `json` may be NULL; the report is {"ranges": [the value of each "range" option]}. */
 INGOT_FALLIBLE ingot_options_calibrate(ingot_options *options, const void *bytes, size_t size, const char *path,
-                                       const ingot_sample *samples, size_t sample_count);
+                                       const ingot_sample *samples, size_t sample_count, char **json);
 
-/* Adds "keep-fp32" options for the nodes that must stay in fp32 to bring this model within `max_error` on the samples.
- * Builds the model many times, untuned. The report is {"kept": [names], "minimal": bool, "builds": count}. */
+/* Adds the options that bring this model within `max_error` on the samples: "keep-half" for layers that must not take 8
+ * bits, "keep-fp32" for nodes that must not take 16, and "precision" if the other 16-bit type does better. Builds the
+ * model many times, untuned. The report is {"kept": [names in fp32], "kept_half": [names], "precision": name,
+ * "minimal": bool, "builds": count}. */
 INGOT_FALLIBLE ingot_options_limit_error(ingot_options *options, const char *model_path, const ingot_sample *samples,
                                          size_t sample_count, double max_error, char **json);
+
+/* Builds an engine that is within `max_error` on the samples, or fails. It calibrates an 8-bit precision, limits the
+ * error if it must, and checks the tuned engine. The model is given as to ingot_options_calibrate. The member
+ * "measured" of the engine's description has the report above, with the "error" and each of the "layers". */
+INGOT_FALLIBLE ingot_engine_build_within_error(const void *bytes, size_t size, const char *path,
+                                               const ingot_options *options, const ingot_sample *samples,
+                                               size_t sample_count, double max_error, ingot_engine **out);
 
 /* ---- Refitting an engine that was built with the option "refittable" ---- */
 

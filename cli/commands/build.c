@@ -2,6 +2,7 @@
 #include "commands/build.h"
 
 #include <string.h>
+#include <strings.h>
 
 #include "base/file.h"
 #include "base/thread.h"
@@ -30,25 +31,32 @@ static status save_unless_interrupted(const ingot_engine *engine, const char *pa
     return failure;
 }
 
-status build_one(const ingot_options *options, build_job *job) {
+static bool asks_for_eight_bits(const arguments *given) {
+    const char *precision = argument_value(given, "precision");
+    return precision && (!strncasecmp(precision, "fp8", strlen("fp8")) || !strncasecmp(precision, "int8", strlen("int8")));
+}
+
+static status describe(arena *memory, ingot_engine *engine, const json **out) {
+    char *report = NULL;
+    TRY(ingot_engine_describe(engine, &report));
+    status failure = json_parse(memory, report, out);
+    ingot_text_destroy(report);
+    return failure;
+}
+
+status build_one(const arguments *given, ingot_options *options, build_job *job) {
     double start_us = clock_now_us();
+    const bool has_samples = argument_given(given, "input");
     ingot_engine *engine = NULL;
     TRY(path_check_writable(job->target));
-    TRY(ingot_engine_build(job->source, options, &engine));
-    status failure = save_unless_interrupted(engine, job->target);
+    TRY(has_samples ? build_on_samples(given, options, job->source, &engine)
+                    : ingot_engine_build(job->source, options, &engine));
+    status failure = has_samples || asks_for_eight_bits(given) ? describe(given->arena, engine, &job->description) : NULL;
+    failure = failure ? failure : save_unless_interrupted(engine, job->target);
     job->cuda_device = ingot_engine_cuda_device(engine);
     ingot_engine_destroy(engine);
     job->seconds = (clock_now_us() - start_us) / 1e6;
     return failure;
-}
-
-void build_print_json(const build_job *job, text *json) {
-    text_print(json, "\"engine\": ");
-    text_json_string(json, job->target);
-    text_print(json, ", \"size_bytes\": %lld, \"seconds\": %.3f", (long long)path_size_bytes(job->target),
-               job->seconds);
-    if (job->measured)
-        build_print_error_json(job, json);
 }
 
 static bool is_field(const char *at, const char *field) {
@@ -113,7 +121,7 @@ static status choose_target(const arguments *given, const char *source, const ch
 static status build_file(const arguments *given, ingot_options *options) {
     build_job job = {.source = given->operands.items[0]};
     TRY(choose_target(given, job.source, &job.target));
-    TRY(argument_given(given, "max-error") ? build_within_error(given, options, &job) : build_one(options, &job));
+    TRY(build_one(given, options, &job));
     if (!argument_given(given, "json")) {
         const char *architecture = argument_value(given, "arch");
         console_print("Built %s for %s in %.1f s (%s)\n", job.target,
@@ -121,22 +129,24 @@ static status build_file(const arguments *given, ingot_options *options) {
                       : job.cuda_device < 0 ? "the CPU"
                                             : "the GPU",
                       job.seconds, bytes_format((double)path_size_bytes(job.target)).text);
-        if (job.measured)
-            build_print_error(&job);
+        build_print_findings(&job);
         return NULL;
     }
-    text json = {.allocator = &system_allocator};
-    text_print(&json, "{");
-    build_print_json(&job, &json);
-    text_print(&json, "}");
-    return console_print_json(&json);
+    text report = {.allocator = &system_allocator};
+    text_print(&report, "{");
+    build_print_json(&job, &report);
+    text_print(&report, "}");
+    return console_print_json(&report);
 }
 
 static status build(const arguments *given) {
-    if (argument_given(given, "max-error") != argument_given(given, "input"))
+    const bool limits = argument_given(given, "max-error"), has_samples = argument_given(given, "input");
+    if (limits && !has_samples)
         return usage_error("--max-error and -i go together: the error is measured on those samples");
-    if (argument_given(given, "max-error") && path_is_folder(given->operands.items[0]))
-        return usage_error("--max-error takes one model, not a folder");
+    if (has_samples && !limits && !asks_for_eight_bits(given))
+        return usage_error("-i gives samples for --max-error, or for --precision fp8 or int8; add one of those");
+    if (has_samples && path_is_folder(given->operands.items[0]))
+        return usage_error("-i and --max-error take one model, not a folder");
     ingot_options *options = NULL;
     TRY(options_from_arguments(given, &options));
     status failure =
@@ -150,8 +160,8 @@ static const flag build_flags[] = {
     {"name", "TEMPLATE", "Names in a folder; default {stem}_{min}_{opt}_{max}_{version}.engine"},
     {"exclude", "GLOB", "For a folder: leave out these models, in any letter case; repeatable"},
     {"force", NULL, "For a folder: build the engines that are up to date too"},
-    {"max-error", "E", "Keep the nodes in fp32 that bring the relative L2 error on the samples within E"},
-    {"input", "[NAME=]FILE|FOLDER", "Samples for --max-error: inputs as for `run`, or a folder of them", 'i'},
+    {"max-error", "E", "Keep enough layers in a wider type to bring the relative L2 error on the samples within E"},
+    {"input", "[NAME=]FILE|FOLDER", "Samples for fp8, int8 and --max-error: inputs as for `run`, or a folder of them", 'i'},
     {0},
 };
 

@@ -52,7 +52,7 @@ static status list_entries(survey *s, const char *from, const char *to) {
     return NULL;
 }
 
-static status build_entry(const survey *s, const ingot_options *options, entry *subject) {
+static status build_entry(const survey *s, ingot_options *options, entry *subject) {
     for (const entry *earlier = s->entries; earlier < subject; earlier++)
         if (earlier->outcome != EXCLUDED && !path_compare(earlier->job.target, subject->job.target))
             return status_make(INGOT_INVALID_ARGUMENT, "%s is the engine of %s; rename one, or change --name",
@@ -64,7 +64,7 @@ static status build_entry(const survey *s, const ingot_options *options, entry *
     if (current)
         return NULL;
     TRY(path_create_parents(subject->job.target));
-    return build_one(options, &subject->job);
+    return build_one(s->given, options, &subject->job);
 }
 
 static bool show_progress(void *user, const char *phase, size_t done, size_t total) {
@@ -92,23 +92,23 @@ static void build_entries(survey *s, ingot_options *options) {
 }
 
 static status print_json(const survey *s) {
-    text json = {.allocator = &system_allocator};
-    text_print(&json, "{\"models\": [");
+    text report = {.allocator = &system_allocator};
+    text_print(&report, "{\"models\": [");
     for (const entry *e = s->entries; e < s->entries + s->count; e++) {
-        text_print(&json, "%s{\"model\": ", e == s->entries ? "" : ", ");
-        text_json_string(&json, e->job.source);
-        text_print(&json, ", \"outcome\": \"%s\"", outcome_names[e->outcome]);
+        text_print(&report, "%s{\"model\": ", e == s->entries ? "" : ", ");
+        text_json_string(&report, e->job.source);
+        text_print(&report, ", \"outcome\": \"%s\"", outcome_names[e->outcome]);
         if (e->outcome == FAILED) {
-            text_print(&json, ", \"error\": ");
-            text_json_string(&json, ingot_status_message(e->failure));
+            text_print(&report, ", \"error\": ");
+            text_json_string(&report, ingot_status_message(e->failure));
         } else if (e->outcome == BUILT || e->outcome == CURRENT) {
-            text_print(&json, ", ");
-            build_print_json(&e->job, &json);
+            text_print(&report, ", ");
+            build_print_json(&e->job, &report);
         }
-        text_print(&json, "}");
+        text_print(&report, "}");
     }
-    text_print(&json, "]}");
-    return console_print_json(&json);
+    text_print(&report, "]}");
+    return console_print_json(&report);
 }
 
 static void print_summary(const survey *s, const size_t *totals) {

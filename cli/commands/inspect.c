@@ -95,6 +95,7 @@ static void print_engine(const json *engine) {
         print_size("Constants", engine, "constant_bytes", " on the device");
         print_size("Activations", engine, "arena_bytes", " at the opt shape");
     }
+    report_layers(json_get(engine, "layers"));
     print_kernels(json_get(engine, "steps"));
 }
 

@@ -37,7 +37,12 @@ static void print_output(const json *output) {
     console_print("%s\n", strcmp(json_string(output, "against"), "expected") != 0 ? "" : ", against --expect");
 }
 
-static void print_culprit(const json *culprit) {
+static void print_culprit(const json *culprit, bool has_eight_bits) {
+    if (culprit->is_null && has_eight_bits) {
+        console_print("  No kernel stands out, so this is most likely what 8 bits cost, or an input that is beyond the "
+                      "samples' range.\n");
+        return;
+    }
     if (culprit->is_null) {
         console_print("  Every kernel agrees with fp32. If --expect was given, check that it belongs to this model and "
                       "these inputs;\n"
@@ -75,7 +80,7 @@ static void print_report(const json *report) {
         JSON_EACH (output, json_get(sample, "outputs"))
             print_output(output);
         if (json_number(sample, "passed") == 0)
-            print_culprit(json_get(sample, "culprit"));
+            print_culprit(json_get(sample, "culprit"), json_number(report, "eight_bits") != 0);
     }
     if (json_number(report, "passed") != 0)
         console_print("Every output is within %.2g.\n", json_number(report, "max_error"));
@@ -97,7 +102,7 @@ static status show_verdict(const arguments *given, const char *report_text, bool
     return passed ? NULL
                   : status_make(OVER_THE_LIMIT,
                                 "an output is not within %.2g; `ingot build --max-error E -i SAMPLES` keeps the nodes "
-                                "that need it in fp32",
+                                "that need it in a wider type",
                                 json_number(report, "max_error"));
 }
 
@@ -129,7 +134,7 @@ static const flag verify_flags[] = {
      'i'},
     {"expect", "FILE", "The right outputs, as .npz by name or .npy for the first, in place of the fp32 run"},
     {"model", "MODEL.onnx", "The engine's source, whose weights the fp32 run then uses"},
-    {"max-error", "E", "The relative L2 distance allowed; default 1e-4 in fp32, 2e-2 in TF32 and fp16, 0.1 in bf16"},
+    {"max-error", "E", "The relative L2 distance allowed; default 1e-4 in fp32, 2e-2 in TF32 and fp16, 0.1 in bf16, 0.2 in 8 bits"},
     {0},
 };
 

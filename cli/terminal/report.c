@@ -36,6 +36,28 @@ void report_step_nodes(const json *step, size_t limit) {
         console_print(" and %zu more", nodes->count - shown);
 }
 
+/* Prints the count at the first layer of each type. */
+static void count_type(const json *layers, const json *layer) {
+    const char *type = json_string(layer, "type");
+    size_t count = 0;
+    JSON_EACH (other, layers)
+        if (!strcmp(json_string(other, "type"), type) && !count++ && other != layer)
+            return;
+    console_print("%s %zu in %s", layer == layers->first ? "" : ",", count, type);
+}
+
+void report_layers(const json *layers) {
+    if (!layers->count)
+        return;
+    console_print("Layers:");
+    JSON_EACH (layer, layers)
+        count_type(layers, layer);
+    console_print("\n");
+    JSON_EACH (layer, layers)
+        console_print("  %-9s %-10s %s\n", json_string(layer, "type"), json_string(layer, "primitive"),
+                      json_string(layer, "node"));
+}
+
 typedef struct row {
     const json *step;
     size_t number;

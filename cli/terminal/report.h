@@ -3,6 +3,8 @@
 
 #include "formats/json.h"
 
+/* Of an 8-bit engine: how many layers have each type, and then each layer. Prints nothing if there are none. */
+void report_layers(const json *layers);
 /* `[1, 3, -1]` reads "1x3x?", and null reads "any shape". Returns the width printed. */
 int report_shape(const json *dims);
 /* What a step computes, such as "conv". */

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/file.h"
 #include "formats/json.h"
 #include "options.h"
 #include "terminal/console.h"
@@ -16,6 +17,9 @@ const flag trtexec_flags[] = {
     {"timingCacheFile", "FILE", "The timing cache; created if missing"},
     {"fp16", NULL, "Compute in fp16; --best is the same"},
     {"bf16", NULL, "Compute in bf16, even if --fp16 is given too"},
+    {"int8", NULL, "Compute layers in int8, and the rest in 16 bits"},
+    {"fp8", NULL, "Likewise in FP8, unless --int8 is given too"},
+    {"calib", "FILE", "The cache of a calibrator of ingot.tensorrt, which convolutions need for 8 bits"},
     {"noTF32", NULL, "Keep fp32 products exact"},
     {"stronglyTyped", NULL, "Keep the model's own types"},
     {"minShapes", "NAME:SHAPE,...", "With --optShapes and --maxShapes, the range of each input"},
@@ -26,7 +30,7 @@ const flag trtexec_flags[] = {
     {"builderOptimizationLevel", "0..5", "How long to tune"},
     {"inputIOFormats", "TYPE:chw,...", "One for all inputs, or one for each"},
     {"outputIOFormats", "TYPE:chw,...", "Likewise for outputs"},
-    {"layerPrecisions", "GLOB:fp32,...", "Nodes to keep in fp32; --layerOutputTypes is the same"},
+    {"layerPrecisions", "GLOB:fp32,...", "Nodes to keep in fp32, or from 8 bits; --layerOutputTypes is the same"},
     {"loadInputs", "NAME:FILE,...", "Raw bytes for inputs; default: random"},
     {"exportOutput", "FILE", "Write the outputs as JSON"},
     {"dumpOutput", NULL, "Print the outputs"},
@@ -66,10 +70,7 @@ const flag trtexec_flags[] = {
     {"versionCompatible"},
     {"hardwareCompatibilityLevel", "MODE"},
     /* Refused with a reason: see `refusals`. */
-    {"int8"},
     {"int4"},
-    {"fp8"},
-    {"calib", "FILE"},
     {"plugins", "FILE"},
     {"staticPlugins", "FILE"},
     {"dynamicPlugins", "FILE"},
@@ -80,10 +81,7 @@ const flag trtexec_flags[] = {
 static const struct {
     const char *flag_name, *reason;
 } refusals[] = {
-    {"int8", "Ingot does not quantise; use --fp16"},
-    {"int4", "Ingot does not quantise; use --fp16"},
-    {"fp8", "Ingot does not quantise; use --fp16"},
-    {"calib", "Ingot does not quantise; use --fp16"},
+    {"int4", "Ingot does not quantise to 4 bits; leave it out, and a model's own 4-bit weights stay as they are"},
     {"plugins", "TensorRT's plugins do not load here"},
     {"staticPlugins", "TensorRT's plugins do not load here"},
     {"dynamicPlugins", "TensorRT's plugins do not load here"},
@@ -198,30 +196,71 @@ static status set_memory_pools(const arguments *given, ingot_options *options) {
     return NULL;
 }
 
-static const char *choose_precision(const arguments *given) {
-    bool typed = argument_given(given, "stronglyTyped");
-    if (!typed && argument_given(given, "bf16"))
-        return "bf16";
-    if (!typed && (argument_given(given, "fp16") || argument_given(given, "best")))
-        return "fp16";
-    return argument_given(given, "noTF32") ? "fp32" : NULL;
+/* NULL for none. A model that is quantised already is left as it is. */
+static const char *choose_eight_bits(const arguments *given, const json *model) {
+    const json *operators = json_get(model, "operators");
+    if (argument_given(given, "stronglyTyped") || !json_get(operators, "QuantizeLinear")->is_null ||
+        !json_get(operators, "DequantizeLinear")->is_null)
+        return NULL;
+    return argument_given(given, "int8") ? "int8" : argument_given(given, "fp8") ? "fp8" : NULL;
 }
 
-/* A node that is asked for in a half type gets the build's precision, which is at least as exact. An entry for fp32
- * lapses only if a later entry covers all that it does. */
-static status set_layer_precisions(const arguments *given, const char *flag_name, ingot_options *options) {
+static const char *choose_half(const arguments *given) {
+    if (argument_given(given, "stronglyTyped"))
+        return NULL;
+    if (argument_given(given, "bf16"))
+        return "bf16";
+    return argument_given(given, "fp16") || argument_given(given, "best") ? "fp16" : NULL;
+}
+
+static status set_precision(const arguments *given, const char *eight_bits, ingot_options *options) {
+    const char *half = choose_half(given);
+    if (eight_bits && half)
+        return set_formatted(options, "precision", "%s+%s", eight_bits, half);
+    if (eight_bits || half)
+        return options_set(options, "precision", half ? half : eight_bits);
+    return argument_given(given, "noTF32") ? options_set(options, "precision", "fp32") : NULL;
+}
+
+/* A node that is asked for in a half type gets the build's 16-bit precision. An entry lapses only if a later entry
+ * covers all that it does. */
+static status set_layer_precisions(const arguments *given, const char *flag_name, const char *eight_bits,
+                                   ingot_options *options) {
     named_values layers;
     TRY(trtexec_list(given, flag_name, &layers));
     const named_value *end = layers.items + layers.count;
     for (const named_value *layer = layers.items; layer < end; layer++) {
-        bool kept = !strcmp(layer->value, "fp32");
-        if (!*layer->name || (!kept && strcmp(layer->value, "fp16") != 0 && strcmp(layer->value, "bf16") != 0))
-            return usage_error("--%s takes NAME:fp32, NAME:fp16 or NAME:bf16, not '%s'", flag_name, layer->value);
+        const bool wide = !strcmp(layer->value, "fp32");
+        const bool half = !strcmp(layer->value, "fp16") || !strcmp(layer->value, "bf16");
+        if (!*layer->name || !(wide || half || (eight_bits && !strcmp(layer->value, eight_bits))))
+            return usage_error("--%s takes NAME:fp32, NAME:fp16, NAME:bf16 or the build's 8-bit type, not '%s'",
+                               flag_name, layer->value);
+        bool kept = wide || (half && eight_bits);
         for (const named_value *later = layer + 1; later < end; later++)
             kept &= !trtexec_name_matches(later->name, layer->name);
         if (kept)
-            TRY(options_set(options, "keep-fp32", layer->name));
+            TRY(options_set(options, wide ? "keep-fp32" : "keep-half", layer->name));
     }
+    return NULL;
+}
+
+/* The cache is the report of ingot_options_calibrate. */
+static status read_calibration_cache(arena *memory, const char *path, ingot_options *options) {
+    mapped_file file = {0};
+    TRY(file_map(path, &file));
+    const char *contents = arena_string(memory, (const char *)file.bytes, file.size_bytes);
+    file_unmap(&file);
+    TRY_ALLOC(contents);
+    if (!strncmp(contents, "TRT-", strlen("TRT-"))) {
+        console_note("ingot: warning: %s is TensorRT's calibration cache, which Ingot does not read", path);
+        return NULL;
+    }
+    const json *cache;
+    status failure = json_parse(memory, contents, &cache);
+    if (failure || json_get(cache, "ranges")->is_null)
+        return status_first(status_make(INGOT_INVALID_FILE, "%s: not a calibration cache; calibrate again", path), failure);
+    JSON_EACH (range, json_get(cache, "ranges"))
+        TRY_IN(ingot_options_set(options, "range", range->string), "%s", path);
     return NULL;
 }
 
@@ -247,31 +286,32 @@ static status set_formats(const arguments *given, const char *flag_name, const j
     return NULL;
 }
 
-static status set_tensor_options(const arguments *given, ingot_options *options) {
+static status describe_model(const arguments *given, const json **out) {
     char *source = NULL;
-    const json *model;
     TRY(ingot_model_describe(NULL, 0, argument_value(given, "onnx"), &source));
-    status failure = json_parse(given->arena, source, &model);
+    status failure = json_parse(given->arena, source, out);
     ingot_text_destroy(source);
-    TRY(failure);
-    TRY(set_shapes(given, json_get(model, "inputs"), options));
-    TRY(set_formats(given, "inputIOFormats", json_get(model, "inputs"), options));
-    return set_formats(given, "outputIOFormats", json_get(model, "outputs"), options);
+    return failure;
 }
 
 static status set_build_options(const arguments *given, ingot_options *options) {
-    const char *level = argument_value(given, "builderOptimizationLevel"), *precision = choose_precision(given);
+    const json *model;
+    TRY(describe_model(given, &model));
+    const char *level = argument_value(given, "builderOptimizationLevel"), *eight_bits = choose_eight_bits(given, model);
     const char *constraints = argument_value(given, "precisionConstraints");
     if (level)
         TRY(options_set(options, "level", level));
-    if (precision)
-        TRY(options_set(options, "precision", precision));
+    TRY(set_precision(given, eight_bits, options));
+    if (eight_bits && argument_given(given, "calib"))
+        TRY(read_calibration_cache(given->arena, argument_value(given, "calib"), options));
     if (!constraints || strcmp(constraints, "none") != 0) {
-        TRY(set_layer_precisions(given, "layerPrecisions", options));
-        TRY(set_layer_precisions(given, "layerOutputTypes", options));
+        TRY(set_layer_precisions(given, "layerPrecisions", eight_bits, options));
+        TRY(set_layer_precisions(given, "layerOutputTypes", eight_bits, options));
     }
     TRY(set_memory_pools(given, options));
-    return set_tensor_options(given, options);
+    TRY(set_shapes(given, json_get(model, "inputs"), options));
+    TRY(set_formats(given, "inputIOFormats", json_get(model, "inputs"), options));
+    return set_formats(given, "outputIOFormats", json_get(model, "outputs"), options);
 }
 
 status trtexec_set_options(const arguments *given, ingot_options *options) {

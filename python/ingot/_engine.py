@@ -175,6 +175,13 @@ def _split(source: Source) -> tuple[bytes | bytearray | memoryview | None, bytes
     raise Error(f"expected a path or a file's bytes, not {type(source).__name__}")
 
 
+def _host_samples(samples: Iterable[Mapping[str, Any]]) -> tuple[tuple[tuple[str, object, bool], ...], ...]:
+    listed = list(samples)
+    if not all(isinstance(sample, Mapping) for sample in listed):
+        raise Error("samples takes a list of dicts, each from input names to arrays")
+    return tuple(tuple(_arrays.host_weight(*item) for item in sample.items()) for sample in listed)
+
+
 def build(
     model: Source,
     *,
@@ -188,19 +195,25 @@ def build(
     progress: Progress | None = None,
     operators: Operators | None = None,
     samples: Iterable[Mapping[str, Any]] = (),
+    max_error: float | None = None,
     **options: object,
 ) -> Engine:
     """Compiles an ONNX model, given as a path or as bytes.
 
     `shapes` maps an input's name to one shape or to (min, opt, max); a list of such dicts gives several ranges.
     `progress(phase, done, total)` may return False to cancel. `operators` are custom ones, or the paths of libraries
-    of them. `samples` are inputs, as for `run`, that calibrate an 8-bit precision. Any other keyword is an option of the command, with underscores for dashes.
+    of them. `samples` are inputs, as for `run`, that calibrate an 8-bit precision. `max_error` keeps enough layers in a
+    wider type to bring the relative L2 error on them within it, and `describe()["measured"]` then says what that took.
+    Any other keyword is an option of the command, with underscores for dashes.
     """
     options.update(device=device, precision=precision, workspace=workspace, level=level, cache=cache, threads=threads)
     options["operators"], own = _operators.split(operators)
     settings, ranges = _options.settings(options), _options.ranges(shapes)
-    arrays = tuple(tuple(_arrays.host_weight(*item) for item in sample.items()) for sample in samples)
-    return Engine(_native.open_engine(True, *_split(model), settings, ranges, _options.report, progress, own, arrays))
+    arrays = _host_samples(samples)
+    if max_error is not None and not (arrays and max_error > 0):
+        raise Error(f"max_error is {max_error}; it must be above 0, and needs `samples` to be measured on")
+    log, limit = _options.report, max_error or -1
+    return Engine(_native.open_engine(True, *_split(model), settings, ranges, log, progress, own, arrays, limit))
 
 
 def load(

@@ -9,6 +9,7 @@ _Adapt: TypeAlias = Callable[[str, Any, str], object]
 _Allocate: TypeAlias = Callable[[str, str, tuple[int, ...]], int]
 _DestinationFor: TypeAlias = Callable[[Any, int, bool], Destination]
 _InOrder: TypeAlias = Callable[[Any], tuple[Any, ...]]
+_Samples: TypeAlias = tuple[tuple[tuple[str, object, bool], ...], ...]
 
 version: str
 
@@ -25,9 +26,19 @@ def open_engine(
     log: Callable[[int, str], object],
     progress: Callable[[str, int, int], object] | None,
     operators: tuple[tuple[str, str, bool, bool, object], ...] = ...,
-    samples: tuple[tuple[tuple[str, object, bool], ...], ...] = ...,
+    samples: _Samples = ...,
+    max_error: float = ...,
     /,
 ) -> Engine: ...
+def calibrate(
+    data: bytes | None,
+    path: bytes,
+    settings: list[tuple[str, bytes]],
+    log: Callable[[int, str], object],
+    progress: Callable[[str, int, int], object] | None,
+    samples: _Samples,
+    /,
+) -> str: ...
 
 @final
 class Engine:

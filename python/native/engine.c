@@ -56,6 +56,7 @@ typedef struct engine_source {
     const ingot_engine *refitted;
     const sample_list *samples; /* to calibrate on; for a refit, one that holds the weights */
     PyObject *operators;        /* a tuple of custom operators, or NULL */
+    double max_error; /* on the samples; negative for no limit */
 } engine_source;
 
 static ingot_status *open_source(const engine_source *source, ingot_options *options, ingot_engine **out) {
@@ -65,9 +66,13 @@ static ingot_status *open_source(const engine_source *source, ingot_options *opt
     bool build = source->build;
     const Py_buffer *bytes = source->bytes;
     const char *path = source->path;
-    if (source->samples->count) {
-        ingot_status *failure = ingot_options_calibrate(options, bytes->buf, (size_t)bytes->len, path,
-                                                        source->samples->items, source->samples->count);
+    const sample_list *samples = source->samples;
+    if (source->max_error >= 0)
+        return ingot_engine_build_within_error(bytes->buf, (size_t)bytes->len, path, options, samples->items,
+                                               samples->count, source->max_error, out);
+    if (samples->count) {
+        ingot_status *failure =
+            ingot_options_calibrate(options, bytes->buf, (size_t)bytes->len, path, samples->items, samples->count, NULL);
         if (failure)
             return failure;
     }
@@ -123,18 +128,49 @@ PyObject *engine_open(PyObject *module, PyObject *args) {
     Py_buffer bytes;
     const char *path;
     PyObject *settings, *ranges, *log, *progress, *operators = NULL, *given_samples = NULL;
-    if (!PyArg_ParseTuple(args, "pz*yO!O!OO|O!O!", &build, &bytes, &path, &PyList_Type, &settings, &PyList_Type,
-                          &ranges, &log, &progress, &PyTuple_Type, &operators, &PyTuple_Type, &given_samples))
+    double max_error = -1;
+    if (!PyArg_ParseTuple(args, "pz*yO!O!OO|O!O!d", &build, &bytes, &path, &PyList_Type, &settings, &PyList_Type,
+                          &ranges, &log, &progress, &PyTuple_Type, &operators, &PyTuple_Type, &given_samples, &max_error))
         return NULL;
     module_state *state = PyModule_GetState(module);
     sample_list samples = {0};
     engine_source source = {build, &bytes, bytes.obj && !*path ? NULL : path, .samples = &samples,
-                            .operators = operators};
+                            .operators = operators, .max_error = max_error};
     bool readable = !given_samples || samples_read(state, given_samples, "sample", &samples);
     PyObject *object = readable ? engine_create(state, &source, settings, ranges, log, progress) : NULL;
     samples_release(&samples);
     PyBuffer_Release(&bytes);
     return object;
+}
+
+/* The engine object is never opened: it only holds the callbacks. */
+static PyObject *calibrate_with(engine_object *holder, const char *bytes, Py_ssize_t size, const char *path,
+                                const sample_list *samples) {
+    ingot_options *options = NULL;
+    PyObject *ranges = NULL;
+    if (status_check(holder->state, ingot_options_create(&options)) && fill_options(holder, options, NULL)) {
+        char *report = NULL;
+        ingot_status *status;
+        WITHOUT_GIL(status, ingot_options_calibrate(options, bytes, (size_t)size, path, samples->items, samples->count, &report));
+        ranges = report_check(holder->state, &holder->pending, status, report);
+    }
+    ingot_options_destroy(options);
+    return ranges;
+}
+
+PyObject *engine_calibrate(PyObject *module, PyObject *args) {
+    const char *bytes, *path;
+    Py_ssize_t size;
+    PyObject *given_samples;
+    engine_object holder = {.state = PyModule_GetState(module), .progress.pending = &holder.pending};
+    if (!PyArg_ParseTuple(args, "z#yO!OOO!", &bytes, &size, &path, &PyList_Type, &holder.settings, &holder.log,
+                          &holder.progress.report, &PyTuple_Type, &given_samples))
+        return NULL;
+    sample_list samples = {0};
+    bool readable = samples_read(holder.state, given_samples, "sample", &samples);
+    PyObject *ranges = readable ? calibrate_with(&holder, bytes, size, path, &samples) : NULL;
+    samples_release(&samples);
+    return ranges;
 }
 
 PyObject *engine_adopt(module_state *state, ingot_engine *engine) {

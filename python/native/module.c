@@ -206,6 +206,7 @@ static int module_clear(PyObject *module) {
 
 static PyMethodDef module_methods[] = {
     {"open_engine", engine_open, METH_VARARGS, NULL},
+    {"calibrate", engine_calibrate, METH_VARARGS, NULL},
     {"describe_model", module_describe_model, METH_VARARGS, NULL},
     {"merge_caches", module_merge_caches, METH_VARARGS, NULL},
     {"pack", module_pack, METH_VARARGS, NULL},

@@ -61,6 +61,7 @@ extern PyType_Spec engine_spec;
 extern PyType_Spec context_spec;
 
 PyObject *engine_open(PyObject *module, PyObject *args);
+PyObject *engine_calibrate(PyObject *module, PyObject *args);
 /* Takes an engine that has no callbacks, even on failure. */
 PyObject *engine_adopt(module_state *state, ingot_engine *engine);
 PyObject *engine_converter(PyObject *engine, PyObject *args);
@@ -129,9 +130,6 @@ const dlpack_exchange *array_exchange(array_reader *reader, PyObject *object);
  * is none of these, or is not dense, row-major and aligned, in host or CUDA memory. */
 bool array_read(array_reader *reader, PyObject *object, array_view *out);
 
-#endif
-
-/* samples.c */
 typedef struct sample_list {
     size_t count;
     ingot_sample *items;
@@ -142,3 +140,5 @@ typedef struct sample_list {
 /* From a tuple of tuples of (name, array, whether it holds bfloat16), which outlives `out`. That starts zeroed. */
 bool samples_read(const module_state *state, PyObject *samples, const char *noun, sample_list *out);
 void samples_release(sample_list *samples);
+
+#endif

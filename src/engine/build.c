@@ -1,5 +1,6 @@
 /* Building an engine, from a model or from an older engine, and telling whether a build is needed. */
 #include "engine/engine.h"
+#include "engine/layer_types.h"
 #include "engine/sweep.h"
 #include "onnx/split.h"
 #include "tune/timings.h"
@@ -47,7 +48,9 @@ static status gather_source(ingot_engine *e, source *from) {
     TRY(read_source(options, from));
     TRY(runtime_check_model(&e->runtime, from->model));
     TRY(runtime_open_device(&e->runtime));
-    TRY(weights_gather(from->model, options, &e->gathered));
+    const weight_coding *codings;
+    TRY(codings_find(&e->runtime, from->model, &e->runtime.arena, &codings));
+    TRY(weights_gather(from->model, options, codings, &e->gathered));
     options_write(options, &e->option_bytes);
     e->image.sections[SECTION_OPTIONS] = text_section(&e->option_bytes);
     e->image.sections[SECTION_GRAPH] = text_section(&e->gathered.graph);
@@ -74,11 +77,19 @@ static bool graph_has_match(const onnx_graph *g, const char *pattern) {
     return false;
 }
 
-static void warn_of_idle_patterns(const runtime *r) {
-    for (size_t i = 0; i < r->options->keep_fp32.count && !r->model->function_count; i++)
-        if (!graph_has_match(&r->model->graph, r->options->keep_fp32.items[i]))
-            report(&r->options->reporter, INGOT_LOG_WARNING, "keep-fp32 '%s' matches the name of no node",
-                   r->options->keep_fp32.items[i]);
+static void warn_of_idle_patterns(const runtime *r, const char *key, const char *const *patterns, size_t count) {
+    for (size_t i = 0; i < count && !r->model->function_count; i++)
+        if (!graph_has_match(&r->model->graph, patterns[i]))
+            report(&r->options->reporter, INGOT_LOG_WARNING, "%s '%s' matches the name of no node", key, patterns[i]);
+}
+
+static status remark_on_options(const runtime *r) {
+    const ingot_options *options = r->options;
+    if (options->repeats_build)
+        return NULL;
+    warn_of_idle_patterns(r, "keep-fp32", options->keep_fp32.items, options->keep_fp32.count);
+    warn_of_idle_patterns(r, "keep-half", options->keep_half.items, options->keep_half.count);
+    return layer_types_notice(r);
 }
 
 /* What was timed and compiled is saved even if the build then fails or is cancelled. */
@@ -116,7 +127,7 @@ static status fill_cache(ingot_engine *e) {
 static status build(ingot_engine *e, source from) {
     TRY(take_source(e, from));
     TRY(engine_start(e));
-    warn_of_idle_patterns(&e->runtime);
+    TRY(remark_on_options(&e->runtime));
     TRY(fill_cache(e));
     engine_write_facts(e, &e->fact_bytes);
     e->image.sections[SECTION_FACTS] = text_section(&e->fact_bytes);

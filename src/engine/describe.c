@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "engine/engine.h"
+#include "engine/layer_types.h"
 #include "ops/lower.h"
 #include "runtime/report.h"
 
@@ -18,15 +19,9 @@ static void describe_member(text *to, const char *key, const char *value) {
     text_print(to, ",");
 }
 
-/* Every value of a repeatable option. */
 static void describe_settings(text *to, const ingot_options *options, const char *member, const char *key) {
-    text_print(to, "\"%s\":[", member);
-    for (size_t i = 0, listed = 0; i < options->settings.count; i++)
-        if (!strcmp(options->settings.items[i].key, key)) {
-            text_append(to, ",", listed++ > 0);
-            text_json_string(to, options->settings.items[i].value);
-        }
-    text_print(to, "],");
+    report_settings(to, options, member, key);
+    text_print(to, ",");
 }
 
 static void describe_options(text *to, const ingot_options *options) {
@@ -34,6 +29,7 @@ static void describe_options(text *to, const ingot_options *options) {
     describe_member(to, "precision", precision_name(options));
     describe_settings(to, options, "io_type", "io-type");
     describe_settings(to, options, "keep_fp32", "keep-fp32");
+    describe_settings(to, options, "keep_half", "keep-half");
     describe_settings(to, options, "pad", "pad");
     describe_settings(to, options, "borrow", "borrow");
     if (options->workspace_bytes == WORKSPACE_UNLIMITED)
@@ -176,6 +172,9 @@ status ingot_engine_describe(ingot_engine *engine, char **json) {
                constant_store_bytes(&r->constants));
     text_print(&to, "\"kernels_compiled\":%zu,\"tactics_timed\":%zu,", cache_kernels_put(r->cache),
                engine->tactics_timed);
+    text_print(&to, "\"measured\":%s,\"layers\":", engine->measured.length ? text_string(&engine->measured) : "null");
+    failure = status_first(failure, layer_types_describe(r, &to));
+    text_print(&to, ",");
     describe_plan(&to, engine);
     text_print(&to, "}");
     return report_finish(&to, failure, json);

@@ -24,6 +24,7 @@ static void destroy(runtime *r) {
     text_release(&e->option_bytes);
     text_release(&e->fact_bytes);
     text_release(&e->cache_bytes);
+    text_release(&e->measured);
     memory_free(r->allocator, e->copy);
     memory_free(r->allocator, e);
 }
@@ -38,6 +39,7 @@ status engine_create(const ingot_options *options, bool with_stored, ingot_engin
     ingot_engine *e = *out = memory_zeroed(memory, 1, sizeof *e);
     TRY_ALLOC(e);
     e->runtime.allocator = e->option_bytes.allocator = e->fact_bytes.allocator = e->cache_bytes.allocator = memory;
+    e->measured.allocator = memory;
     e->runtime.destroy = destroy;
     atomic_init(&e->runtime.users, 1);
     return options_copy(options, with_stored, &e->runtime.options);

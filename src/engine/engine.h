@@ -16,6 +16,7 @@ struct ingot_engine {
     executable *opt;                  /* for the first range's opt shapes, if they are known; never run */
     reach reached;
     size_t tactics_timed;
+    text measured; /* a JSON object, if it was built within an error; no file holds it */
 };
 
 /* An engine that has only its options. Those that a file stores are left out unless `with_stored`. */

@@ -108,7 +108,7 @@ static status refit(refitting *f, ingot_engine *e) {
     TRY(copy_section(f->old, SECTION_FACTS, &e->fact_bytes, e));
     TRY(copy_section(f->old, SECTION_CACHE, &e->cache_bytes, e));
     TRY(options_read(e->runtime.options, text_string(&e->option_bytes), e->option_bytes.length));
-    TRY(weights_gather(f->model, e->runtime.options, &e->gathered));
+    TRY(weights_gather(f->model, e->runtime.options, NULL, &e->gathered));
     e->image.sections[SECTION_GRAPH] = (section){text_string(&e->gathered.graph), e->gathered.graph.length};
     e->image.sections[SECTION_WEIGHTS] = (section){e->gathered.region, e->gathered.region_bytes};
     return engine_restore(e);

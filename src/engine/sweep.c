@@ -326,7 +326,8 @@ static status visit_ranges(sweep *s) {
             TRY(sweep_opt(s));
         } else if (s->is_complete) {
             s->is_complete = false;
-            notice_untuned(s);
+            if (!s->runtime->options->repeats_build)
+                notice_untuned(s);
         }
     }
     for (size_t r = 0; r < range_count; r++)

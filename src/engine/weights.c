@@ -5,6 +5,8 @@
 
 #include "base/arith.h"
 #include "base/thread.h"
+#include "engine/encode.h"
+#include "onnx/coded.h"
 #include "onnx/split.h"
 #include "ops/lower.h"
 
@@ -24,7 +26,7 @@ typedef uint16_t halves __attribute__((vector_size(2 * LANES)));
 
 #define SELECT(mask, yes, no) (((words)(mask) & (yes)) | (~(words)(mask) & (no)))
 
-/* float16_narrow or bfloat16_narrow on LANES values. Marks the queues where a finite value became infinite. */
+/* float16_narrow or bfloat16_narrow on LANES values. Marks the lanes where a finite value became infinite. */
 static inline void narrow_lanes(dtype to, const void *from, void *into, words *overflowed) {
     words bits, narrow;
     memcpy(&bits, from, sizeof bits);
@@ -55,24 +57,27 @@ static bool narrow_floats(dtype to, const char *from, char *into, int64_t count)
     narrow_lanes(to, rest, rest, &overflowed);
     memcpy(into + 2 * done, rest, (size_t)(count - done) * 2);
     uint32_t any = 0;
-    for (int queue = 0; queue < LANES; queue++)
-        any |= overflowed[queue];
+    for (int lane = 0; lane < LANES; lane++)
+        any |= overflowed[lane];
     return !any;
 }
 
 typedef struct narrowing {
-    bool deferred; /* the tensor is described as narrow, and its bytes are still fp32 */
+    bool deferred; /* the tensor is described as narrow, and its bytes are still the source's */
+    encoding encoding; /* if it is to be coded */
+    atomic_llong pieces_left; /* likewise */
     atomic_bool overflowed;
 } narrowing;
 
 typedef struct piece {
     const onnx_weight *weight;
-    int64_t start_bytes; /* in the stored tensor */
+    int64_t start; /* a byte of the stored tensor, or the first filter or column to encode */
 } piece;
 
 typedef struct gathering {
     onnx_model *source;
     const ingot_options *options;
+    const weight_coding *codings; /* by initializer; may be NULL */
     arena scratch;
     narrowing *narrowings; /* by initializer */
     char *region;
@@ -99,6 +104,16 @@ static status narrow_tensor(gathering *g, onnx_tensor *t, dtype to, narrowing *s
     return NULL;
 }
 
+static void code_tensor(const gathering *g, onnx_tensor *t, const weight_coding *how, narrowing *state) {
+    const dtype half = half_type(g->options->precision);
+    state->deferred = true;
+    state->encoding = (encoding){t, t->stored, t->stored == INGOT_FLOAT32 ? half : t->stored, how};
+    t->stored = g->options->eight_bits;
+    t->scale_axis = how->scale_axis;
+    t->factor_axis = how->channel_scales ? how->channel_axis : -1;
+    t->size_bytes = onnx_coded_layout(t).end;
+}
+
 static status choose_narrowing(gathering *g) {
     onnx_graph *main_graph = &g->source->graph;
     dtype to = half_type(g->options->precision), earlier = INGOT_DTYPE_NONE;
@@ -110,9 +125,12 @@ static status choose_narrowing(gathering *g) {
                                        narrows));
     for (size_t i = 0; i < main_graph->initializer_count; i++) {
         onnx_tensor *t = &main_graph->initializers[i];
-        if (t->stored != t->type && (!narrows[i] || t->stored != to))
+        const bool codes = g->codings && g->codings[i].applies;
+        if (t->stored != t->type && (!narrows[i] || t->stored != to) && !(codes && t->stored == g->options->eight_bits))
             earlier = t->stored;
-        if (narrows[i] && t->stored == INGOT_FLOAT32 && t->size_bytes)
+        if (codes && !onnx_tensor_is_coded(t))
+            code_tensor(g, t, &g->codings[i], &g->narrowings[i]);
+        else if (narrows[i] && t->stored == INGOT_FLOAT32 && t->size_bytes)
             TRY(narrow_tensor(g, t, to, &g->narrowings[i]));
     }
     if (earlier)
@@ -128,15 +146,29 @@ static narrowing *deferred_narrowing(const gathering *g, const onnx_tensor *t) {
     return index < g->source->graph.initializer_count && g->narrowings[index].deferred ? &g->narrowings[index] : NULL;
 }
 
+/* The source of the lines may be spread over the whole tensor, so that is given back after the last of them. */
+static void encode_piece(const gathering *g, const piece *p, narrowing *state) {
+    const onnx_tensor *t = p->weight->tensor;
+    const int64_t left = t->shape.dims[t->scale_axis] - p->start;
+    if (!encode_lines(&state->encoding, p->start, min_i64(left, ENCODED_LINES_MAX), g->region + p->weight->offset_bytes))
+        state->overflowed = true;
+    if (!--state->pieces_left)
+        onnx_model_evict(g->source, t->bytes, (size_t)(shape_elements(&t->shape) * dtype_size(state->encoding.source)));
+}
+
 static void copy_piece(void *user, int64_t task, int worker) {
     (void)worker;
     const gathering *g = user;
     const piece *p = &g->pieces.items[g->first_piece + (size_t)task];
     const onnx_tensor *t = p->weight->tensor;
     narrowing *state = deferred_narrowing(g, t);
-    int64_t size_bytes = min_i64(PIECE_BYTES, t->size_bytes - p->start_bytes), scale = state ? 2 : 1;
-    const char *from = (const char *)t->bytes + scale * p->start_bytes;
-    char *into = g->region + p->weight->offset_bytes + p->start_bytes;
+    if (state && state->encoding.tensor) {
+        encode_piece(g, p, state);
+        return;
+    }
+    int64_t size_bytes = min_i64(PIECE_BYTES, t->size_bytes - p->start), scale = state ? 2 : 1;
+    const char *from = (const char *)t->bytes + scale * p->start;
+    char *into = g->region + p->weight->offset_bytes + p->start;
     if (!state)
         memcpy(into, from, (size_t)size_bytes);
     else if (!narrow_floats(t->stored, from, into, size_bytes / 2))
@@ -151,7 +183,13 @@ static status list_pieces(gathering *g, const onnx_split *split) {
         const onnx_weight *weight = &split->weights[i];
         memset(g->region + end, 0, (size_t)(weight->offset_bytes - end));
         end = weight->offset_bytes + weight->tensor->size_bytes;
-        for (int64_t start = 0; start < weight->tensor->size_bytes; start += PIECE_BYTES)
+        const onnx_tensor *t = weight->tensor;
+        narrowing *state = deferred_narrowing(g, t);
+        const bool encodes = state && state->encoding.tensor;
+        const int64_t length = encodes ? t->shape.dims[t->scale_axis] : t->size_bytes;
+        if (encodes)
+            state->pieces_left = ceil_div(length, ENCODED_LINES_MAX);
+        for (int64_t start = 0; start < length; start += encodes ? ENCODED_LINES_MAX : PIECE_BYTES)
             TRY_ALLOC(LIST_PUSH(&g->scratch, &g->pieces, (piece){weight, start}));
     }
     memset(g->region + end, 0, (size_t)(split->region_bytes - end));
@@ -181,11 +219,12 @@ static void warn_of_overflow(const gathering *g) {
     const onnx_graph *main_graph = &g->source->graph;
     for (size_t i = 0; i < main_graph->initializer_count; i++) {
         const onnx_tensor *t = &main_graph->initializers[i];
+        const dtype narrow = g->narrowings[i].encoding.tensor ? g->narrowings[i].encoding.narrow : t->stored;
         if (g->narrowings[i].overflowed)
             report(&g->options->reporter, INGOT_LOG_WARNING,
                    "weight '%s' has values that do not fit in %s and become infinite; use --keep-fp32 '%s'%s", t->name,
-                   ingot_dtype_name(t->stored), first_reader(main_graph, t->name),
-                   t->stored == INGOT_FLOAT16 ? " or --precision bf16" : "");
+                   ingot_dtype_name(narrow), first_reader(main_graph, t->name),
+                   narrow == INGOT_FLOAT16 ? " or --precision bf16" : "");
     }
 }
 
@@ -205,8 +244,8 @@ static status gather(gathering *g, gathered_model *out) {
     return NULL;
 }
 
-status weights_gather(onnx_model *source, const ingot_options *options, gathered_model *out) {
-    gathering g = {source, options, {options->arena.allocator}};
+status weights_gather(onnx_model *source, const ingot_options *options, const weight_coding *codings, gathered_model *out) {
+    gathering g = {source, options, codings, {options->arena.allocator}};
     *out = (gathered_model){.graph = {options->arena.allocator}};
     status failure = gather(&g, out);
     arena_release(&g.scratch);

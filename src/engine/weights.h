@@ -1,8 +1,7 @@
-/* Gathers a model into the two sections that an engine stores, narrowing weights for half precision on the way. */
+/* Gathers a model into the two sections that an engine stores, narrowing weights to 16 or 8 bits on the way. */
 #pragma once
 
-#include "onnx/model.h"
-#include "runtime/options.h"
+#include "engine/codings.h"
 
 typedef struct gathered_model {
     text graph;
@@ -10,7 +9,7 @@ typedef struct gathered_model {
     size_t region_bytes;
 } gathered_model;
 
-/* The result borrows nothing from `source`, which is afterwards fit only to be destroyed. */
-MUST_USE status weights_gather(onnx_model *source, const ingot_options *options, gathered_model *out);
+/* The result borrows nothing from `source`, which is afterwards fit only to be destroyed. `codings` may be NULL. */
+MUST_USE status weights_gather(onnx_model *source, const ingot_options *options, const weight_coding *codings, gathered_model *out);
 /* Accepts a zeroed one. */
 void gathered_model_release(gathered_model *gathered);

@@ -8,7 +8,7 @@
 
 typedef struct reference {
     span location;
-    int64_t offset, length, stored; /* -1 where absent */
+    int64_t offset, length, stored, scale_axis, factor_axis; /* -1 where absent */
 } reference;
 
 static bool span_is(span characters, const char *word) {
@@ -28,7 +28,7 @@ static int64_t read_decimal(reader *r, span digits) {
 }
 
 static reference read_reference(reader *r, span message) {
-    reference found = {.length = -1, .stored = -1};
+    reference found = {.length = -1, .stored = -1, .scale_axis = -1, .factor_axis = -1};
     for (wire_field entry; reader_next_of(r, &message, TENSOR_EXTERNAL, &entry);) {
         span key = reader_find(r, entry.content, PROPERTY_KEY).content;
         span value = reader_find(r, entry.content, PROPERTY_VALUE).content;
@@ -40,6 +40,10 @@ static reference read_reference(reader *r, span message) {
             found.length = read_decimal(r, value);
         else if (span_is(key, "stored") && r->has_region)
             found.stored = read_decimal(r, value);
+        else if (span_is(key, "scale_axis") && r->has_region)
+            found.scale_axis = read_decimal(r, value);
+        else if (span_is(key, "factor_axis") && r->has_region)
+            found.factor_axis = read_decimal(r, value);
     }
     return found;
 }
@@ -131,6 +135,17 @@ static void fail_too_short(reader *r, const char *location, span file, const ref
                 location, file.size, wanted->length, wanted->offset);
 }
 
+static void read_coding(reader *r, const reference *wanted, onnx_tensor *of) {
+    if ((of->type != INGOT_FLOAT32 && !dtype_is_half(of->type)) || wanted->scale_axis < 0 ||
+        wanted->scale_axis >= of->shape.rank || wanted->factor_axis >= of->shape.rank || !shape_elements(&of->shape)) {
+        reader_fail(r, INGOT_INVALID_FILE, "its 8-bit codes do not suit its type or shape; build the engine again");
+        return;
+    }
+    of->stored = (dtype)wanted->stored;
+    of->scale_axis = (int)wanted->scale_axis;
+    of->factor_axis = (int)wanted->factor_axis;
+}
+
 span read_external_data(reader *r, span message, onnx_tensor *of, int64_t size_bytes) {
     reference wanted = read_reference(r, message);
     const char *location = reader_string(r, wanted.location);
@@ -142,6 +157,8 @@ span read_external_data(reader *r, span message, onnx_tensor *of, int64_t size_b
         file = (span){mapped->bytes, mapped->size_bytes};
     if (dtype_is_float(of->type) && (wanted.stored == INGOT_FLOAT16 || wanted.stored == INGOT_BFLOAT16))
         of->stored = (dtype)wanted.stored;
+    if (wanted.stored == INGOT_FLOAT8E4M3FN || wanted.stored == INGOT_INT8)
+        read_coding(r, &wanted, of);
     of->external = true;
 
     int64_t left_bytes = (int64_t)file.size - wanted.offset;

@@ -13,7 +13,8 @@ typedef uint32_t onnx_symbol;
 typedef struct onnx_tensor {
     const char *name;
     dtype type;   /* as the model declares it; may be one that Ingot lacks */
-    dtype stored; /* of `bytes`: `type`, or a 16-bit float once an engine has narrowed it */
+    dtype stored; /* of `bytes`: `type`, or once an engine has narrowed it a 16-bit float or 8-bit codes */
+    int scale_axis, factor_axis; /* of codes: see coded.h. The second is -1 if there are no factors */
     shape shape;
     const void *bytes; /* dense and little-endian, at any alignment */
     int64_t size_bytes;

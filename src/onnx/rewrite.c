@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "onnx/coded.h"
 #include "onnx/reader.h"
 
 typedef enum message { OTHER, MODEL, TRAINING, FUNCTION, GRAPH, NODE, ATTRIBUTE, SPARSE, TENSOR } message;
@@ -91,6 +92,10 @@ static status rewrite_tensor(rewriter *w, span bytes) {
     add_external_number(w->out, "length", found->size_bytes);
     if (found->stored != found->type)
         add_external_number(w->out, "stored", found->stored);
+    if (onnx_tensor_is_coded(found))
+        add_external_number(w->out, "scale_axis", found->scale_axis);
+    if (onnx_tensor_is_coded(found) && found->factor_axis >= 0)
+        add_external_number(w->out, "factor_axis", found->factor_axis);
     rope_add_varint(w->out, TENSOR_LOCATION, LOCATION_EXTERNAL);
     return NULL;
 }

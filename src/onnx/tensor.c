@@ -1,6 +1,7 @@
 /* Tensors, however the file spells them (raw, typed fields, external, sparse), as dense little-endian bytes. */
 #include <inttypes.h>
 
+#include "onnx/coded.h"
 #include "onnx/limits.h"
 #include "onnx/reader.h"
 
@@ -74,7 +75,7 @@ static void read_contents(reader *r, span message, onnx_tensor *out) {
     span data = read_data(r, message, out);
     out->bytes = data.size ? data.bytes : (const uint8_t *)"";
     out->size_bytes = (int64_t)data.size;
-    int64_t needed_bytes = dtype_file_bytes(out->stored, shape_elements(&out->shape));
+    int64_t needed_bytes = onnx_tensor_is_coded(out) ? onnx_coded_layout(out).end : dtype_file_bytes(out->stored, shape_elements(&out->shape));
     if (dtype_size(out->stored) && out->size_bytes != needed_bytes)
         reader_fail(r, INGOT_INVALID_FILE,
                     "it holds %" PRId64 " bytes, but %s %s needs %" PRId64 "; export the model again", out->size_bytes,
@@ -111,6 +112,8 @@ static status spread(reader *r, const onnx_tensor *values, const onnx_tensor *in
     if (count && (indices->type != INGOT_INT64 || !(shape_equal(&indices->shape, &SHAPE(count)) ||
                                                     shape_equal(&indices->shape, &SHAPE(count, out->shape.rank)))))
         return status_make(INGOT_INVALID_FILE, "its indices do not match its values");
+    if (values->stored != values->type)
+        return status_make(INGOT_INVALID_FILE, "its values are stored in another type than their own");
     if (dtype_is_packed(out->type))
         return status_make(INGOT_UNSUPPORTED, "it is of %s; store it dense", ingot_dtype_name(out->type));
     out->size_bytes = shape_elements(&out->shape) * item_bytes;

@@ -4,15 +4,36 @@
  * the old ones back when it ends, so a look-up is one index at any depth.
  */
 #include "ir/intern.h"
+#include "onnx/coded.h"
 #include "onnx/limits.h"
 #include "ops/growth.h"
 #include "ops/rolled_loop.h"
 #include "ops/state.h"
 
+/* The fp32 vector of a coded tensor that runs along this axis. */
+static node *lower_scales(graph *g, const onnx_tensor *of, int axis, int64_t offset_bytes, digest identity) {
+    shape along = of->shape;
+    for (int i = 0; i < along.rank; i++)
+        along.dims[i] = i == axis ? along.dims[i] : 1;
+    return ir_weights(g, INGOT_FLOAT32, along, (const char *)of->bytes + offset_bytes,
+                      digest_add(identity, offset_bytes));
+}
+
+static node *lower_codes(graph *g, const onnx_tensor *of, digest identity) {
+    const coded_layout layout = onnx_coded_layout(of);
+    node *values = ir_cast(g, ir_weights(g, of->stored, of->shape, of->bytes, identity), INGOT_FLOAT32);
+    values = ir_binary(g, OP_MUL, values, lower_scales(g, of, of->scale_axis, layout.scales, identity));
+    if (of->factor_axis >= 0)
+        values = ir_binary(g, OP_MUL, values, lower_scales(g, of, of->factor_axis, layout.factors, identity));
+    return ir_cast(g, values, of->type);
+}
+
 node *lower_tensor(graph *g, const onnx_tensor *of) {
     if (!dtype_size(of->stored))
         return graph_fail(g, INGOT_UNSUPPORTED, "tensor '%s' has a type that Ingot lacks", of->name);
     digest identity = digest_add(digest_add(digest_string("initializer"), of->number), of->stored);
+    if (onnx_tensor_is_coded(of))
+        return lower_codes(g, of, identity);
     /* Small weights are otherwise known by their values, and a bias of zeros would vanish from its kernel. */
     if (of->refittable && dtype_is_float(of->type) && shape_elements(&of->shape) > 1)
         return ir_cast(g, graph_intern_constant(g, of->stored, &of->shape, of->bytes, identity, false), of->type);

@@ -37,8 +37,8 @@ MUST_USE status lower_check(const onnx_model *model, const allocator *memory);
 /* Sets decides[n] for each model input whose values lowering may pass to `read_input`. */
 MUST_USE status lower_find_shape_inputs(const onnx_model *model, const allocator *memory, bool *decides);
 
-/* Sets narrows[n] for each initializer of the main graph that only convolutions and matrix products read, as weights.
- * Left out are those of products that may stay in fp32, by rule or because `keeps_fp32` (may be NULL) says so. */
+/* Sets narrows[n] for each float initializer of the main graph that only convolutions and matrix products read, as
+ * weights. Left out are those of products that may stay in fp32, by rule or because `keeps_fp32` (may be NULL) says so. */
 MUST_USE status lower_find_product_weights(const onnx_model *model, const allocator *memory,
                                            bool (*keeps_fp32)(void *user, const char *origin), void *user,
                                            bool *narrows);
@@ -51,6 +51,9 @@ typedef struct integer_use {
 
 /* Fills one for each model input. */
 MUST_USE status lower_find_integer_uses(const onnx_model *model, const allocator *memory, integer_use *uses);
+
+/* The value of an initializer or of a tensor attribute. */
+node *lower_tensor(graph *g, const onnx_tensor *of);
 
 /* Model input n becomes INPUT node n, with shape `input_shapes[n]`. Fills one root for each model output. */
 MUST_USE status lower_model(const onnx_model *model, const shape *input_shapes, const lower_host *host, graph *g,

@@ -1,4 +1,4 @@
-/* Which initializers an engine may store in 16 bits.
+/* Which initializers an engine may store in 16 bits or fewer.
  *
  * That is settled before any shape is known, so this walks the ONNX nodes. It must spare the weights of every product
  * that passes/precision.c may keep in fp32, and follows the same rule more loosely: sparing too many costs only room.
@@ -183,7 +183,7 @@ status lower_find_product_weights(const onnx_model *model, const allocator *memo
     for (size_t i = 0; i < source->initializer_count; i++) {
         const onnx_tensor *t = &source->initializers[i];
         uint8_t uses = facts[t->symbol].uses;
-        narrows[i] = (uses & (USED_AS_WEIGHTS | USED_OTHERWISE)) == USED_AS_WEIGHTS && t->type == INGOT_FLOAT32 &&
+        narrows[i] = (uses & (USED_AS_WEIGHTS | USED_OTHERWISE)) == USED_AS_WEIGHTS && (t->type == INGOT_FLOAT32 || dtype_is_half(t->type)) &&
                      !t->sparse && (!(uses & SPARED_IF_SHORT) || facts[t->symbol].sums_many);
     }
     memory_free(memory, facts);

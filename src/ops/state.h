@@ -79,7 +79,6 @@ typedef struct lower_state {
 bool lower_graph(lower_state *s, const onnx_graph *graph, const value *inputs, size_t input_count, value *outputs);
 
 /* A tensor of the model as a node of its declared type. */
-node *lower_tensor(graph *g, const onnx_tensor *of);
 
 /* Rebuilds `of` on what the graph breaks inside the current node have computed. */
 node *lower_refresh(lower_state *s, node *of);

@@ -400,6 +400,8 @@ status options_copy(const ingot_options *from, bool with_stored, ingot_options *
     if (!from)
         return NULL;
     (*out)->reporter = from->reporter;
+    (*out)->is_trial = from->is_trial;
+    (*out)->repeats_build = from->repeats_build;
     for (size_t i = 0; i < from->settings.count; i++) {
         const struct option_row *row = find_row(from->settings.items[i].key);
         if ((with_stored || !row->stored) && row->set != operator_library_add)

@@ -56,6 +56,8 @@ struct ingot_options {
     const char *cache_path;       /* NULL for the default, "" for none */
     const char *excluded_tactics; /* may be NULL */
     bool trusts_kernels;
+    bool is_trial;      /* the engine is never saved, so no time is spent on making its file small */
+    bool repeats_build; /* an earlier build has said what there is to say of the options */
     bool has_seed;
     int64_t seed;
     LIST(ingot_operator) operators; /* later ones win */

@@ -17,6 +17,16 @@ void report_number(text *to, double value) {
     text_print(to, "%.0fe-3", round(value * 1000));
 }
 
+void report_settings(text *to, const ingot_options *options, const char *member, const char *key) {
+    text_print(to, "\"%s\":[", member);
+    for (size_t i = 0, listed = 0; i < options->settings.count; i++)
+        if (!strcmp(options->settings.items[i].key, key)) {
+            text_append(to, ",", listed++ > 0);
+            text_json_string(to, options->settings.items[i].value);
+        }
+    text_print(to, "]");
+}
+
 static void report_view(text *to, const view *of) {
     text_print(to, "{\"dtype\":\"%s\",\"shape\":", ingot_dtype_name(of->type));
     report_shape(to, &of->shape);

@@ -67,19 +67,24 @@ static status list_tactics(runtime *r) {
     return NULL;
 }
 
+pass_options runtime_pass_options(const runtime *r) {
+    ingot_options *options = r->options;
+    return (pass_options){options->precision,
+                          r->device->target,
+                          !options->optimize,
+                          options->keep_fp32.count ? options_keep_fp32 : NULL,
+                          options,
+                          options->eight_bits,
+                          options_keep_half,
+                          ranges_find};
+}
+
 status runtime_start_compiler(runtime *r) {
     ingot_options *options = r->options;
     const target *to = &r->device->target;
     r->plan_options = (plan_options){*to, to->has_tf32 && options->precision != PRECISION_FP32, !options->optimize,
                                      options->half_sums};
-    r->pass_options = (pass_options){options->precision,
-                                     *to,
-                                     !options->optimize,
-                                     options->keep_fp32.count ? options_keep_fp32 : NULL,
-                                     options,
-                                     options->eight_bits,
-                                     options_keep_half,
-                                     ranges_find};
+    r->pass_options = runtime_pass_options(r);
     TRY(list_tactics(r));
     queue *created = NULL;
     TRY(r->device->backend->queue_create(r->device, &created));

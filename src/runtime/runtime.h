@@ -37,6 +37,8 @@ typedef struct runtime {
 
 /* Opens the device that `options` asks for. Needs only `allocator` and `options` to be set. */
 MUST_USE status runtime_open_device(runtime *r);
+/* For its options and its device. */
+pass_options runtime_pass_options(const runtime *r);
 /* Makes it ready to compile graphs, once it has its device. */
 MUST_USE status runtime_start_compiler(runtime *r);
 /* Gives the model the options' custom operators, and fails if it needs anything else that Ingot lacks. */

@@ -5,6 +5,7 @@
 #include "ir/build.h"
 #include "passes/layers.h"
 #include "runtime/ranges.h"
+#include "runtime/report.h"
 #include "verify/probe.h"
 
 typedef struct calibration {
@@ -22,12 +23,11 @@ static bool runs_elsewhere(const ingot_options *options) {
     return options->architecture || options->device == DEVICE_REFERENCE;
 }
 
-static status build_with(calibration *c, ingot_options *own, const void *bytes, size_t size, const char *path) {
+static status build_with(calibration *c, ingot_options *own, const model_file *model) {
     TRY(ingot_options_set(own, "keep-half", "*"));
     if (runs_elsewhere(c->options))
         TRY(ingot_options_set(own, "device", "cpu"));
-    TRY(bytes ? ingot_engine_build_bytes(bytes, size, path, own, &c->subject.engine)
-              : ingot_engine_build(path, own, &c->subject.engine));
+    TRY(model_file_build(model, own, &c->subject.engine));
     c->passes = c->subject.engine->runtime.pass_options;
     c->passes.eight_bits = INGOT_DTYPE_NONE;
     c->passes.keeps_half = keeps_nothing;
@@ -98,8 +98,18 @@ static status take_sample(const calibration *c, const ingot_sample *sample) {
     return failure;
 }
 
+static status report_ranges(const ingot_options *options, char **json) {
+    text to = {&system_allocator};
+    text_print(&to, "{");
+    report_settings(&to, options, "ranges", "range");
+    text_print(&to, "}");
+    return report_finish(&to, NULL, json);
+}
+
 status ingot_options_calibrate(ingot_options *options, const void *bytes, size_t size, const char *path,
-                               const ingot_sample *samples, size_t sample_count) {
+                               const ingot_sample *samples, size_t sample_count, char **json) {
+    if (json)
+        *json = NULL;
     if (!options || (!bytes && !path))
         return status_make(INGOT_INVALID_ARGUMENT, "calibrating needs options and a model");
     if (!options->eight_bits)
@@ -109,12 +119,12 @@ status ingot_options_calibrate(ingot_options *options, const void *bytes, size_t
     calibration c = {options};
     ingot_options *own = NULL;
     status failure = subject_options(options, "arch", &own);
-    failure = failure ? failure : build_with(&c, own, bytes, size, path);
+    failure = failure ? failure : build_with(&c, own, &(model_file){bytes, size, path});
     ingot_options_destroy(own);
     for (size_t i = 0; i < sample_count && !failure; i++) {
         failure = report_progress(&options->reporter, "calibrating", i, sample_count);
         failure = failure ? failure : take_sample(&c, &samples[i]);
     }
     subject_close(&c.subject);
-    return failure;
+    return failure || !json ? failure : report_ranges(options, json);
 }

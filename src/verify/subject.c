@@ -2,8 +2,14 @@
 
 #include <math.h>
 
+status model_file_build(const model_file *model, const ingot_options *options, ingot_engine **out) {
+    return model->bytes ? ingot_engine_build_bytes(model->bytes, model->size_bytes, model->path, options, out)
+                        : ingot_engine_build(model->path, options, out);
+}
+
 status subject_options(const ingot_options *like, const char *left_out, ingot_options **out) {
     TRY(options_create(like->arena.allocator, out));
+    (*out)->is_trial = true;
     for (size_t i = 0; i < like->settings.count; i++)
         if (strcmp(like->settings.items[i].key, "shape") != 0 && strcmp(like->settings.items[i].key, left_out) != 0)
             TRY(ingot_options_set(*out, like->settings.items[i].key, like->settings.items[i].value));
@@ -18,19 +24,6 @@ status subject_borrow(ingot_engine *engine, subject *out) {
     return ingot_context_create(engine, &out->context);
 }
 
-status subject_build(const ingot_options *like, const char *model_path, const char *const *kept, size_t kept_count,
-                     subject *out) {
-    ingot_options *options = NULL;
-    *out = (subject){0};
-    status failure = subject_options(like, "", &options);
-    for (size_t i = 0; i < kept_count && !failure; i++)
-        failure = ingot_options_set(options, "keep-fp32", kept[i]);
-    if (!failure)
-        failure = ingot_engine_build(model_path, options, &out->engine);
-    ingot_options_destroy(options);
-    return failure ? failure : ingot_context_create(out->engine, &out->context);
-}
-
 /* The twin borrows the original's sections, and takes its word for the outputs' shapes. */
 static status start_twin(ingot_engine *twin, const ingot_engine *original) {
     const signature *known = &original->runtime.signature;
@@ -42,24 +35,24 @@ static status start_twin(ingot_engine *twin, const ingot_engine *original) {
     return NULL;
 }
 
-static status build_reference(ingot_options *options, const char *model_path, const ingot_engine *engine,
+static status build_reference(ingot_options *options, const model_file *model, const ingot_engine *engine,
                               ingot_engine **out) {
     TRY(ingot_options_set(options, "precision", "fp32"));
     TRY(ingot_options_set(options, "optimize", "0"));
-    if (model_path)
-        return ingot_engine_build(model_path, options, out);
+    if (model)
+        return model_file_build(model, options, out);
     ingot_engine *twin;
     status failure = engine_create(options, true, &twin);
     return engine_finish(twin, failure ? failure : start_twin(twin, engine), NULL, out);
 }
 
-status subject_build_reference(const ingot_options *like, const char *model_path, const ingot_engine *engine,
+status subject_build_reference(const ingot_options *like, const model_file *model, const ingot_engine *engine,
                                subject *out) {
     ingot_options *options = NULL;
     *out = (subject){0};
     status failure = subject_options(like, "", &options);
     if (!failure)
-        failure = build_reference(options, model_path, engine, &out->engine);
+        failure = build_reference(options, model, engine, &out->engine);
     ingot_options_destroy(options);
     return failure ? failure : ingot_context_create(out->engine, &out->context);
 }

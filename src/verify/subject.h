@@ -10,18 +10,28 @@ typedef struct subject {
     ingot_context *context;
 } subject;
 
+/* A model's bytes, or if those are NULL its path. */
+typedef struct model_file {
+    const void *bytes;
+    size_t size_bytes;
+    const char *path;
+} model_file;
+
+MUST_USE status model_file_build(const model_file *model, const ingot_options *options, ingot_engine **out);
+
+static inline const char *model_file_name(const model_file *model) {
+    return model->path ? model->path : "the model";
+}
+
 /* Options for an untuned engine for any shapes, which logs nothing, without the key `left_out`. The caller destroys
  * them, even on failure. */
 MUST_USE status subject_options(const ingot_options *like, const char *left_out, ingot_options **out);
 
 /* Each leaves `out` fit to be closed, even on failure. */
 MUST_USE status subject_borrow(ingot_engine *engine, subject *out);
-/* An untuned engine for any shapes, which logs nothing. It keeps the named nodes in fp32, beside any that `like` does.
- */
-MUST_USE status subject_build(const ingot_options *like, const char *model_path, const char *const *kept,
-                              size_t kept_count, subject *out);
-/* The same, but unfused and wholly in fp32. With no path, it is made from the graph and weights of `engine`. */
-MUST_USE status subject_build_reference(const ingot_options *like, const char *model_path, const ingot_engine *engine,
+/* An untuned engine for any shapes, unfused and wholly in fp32, which logs nothing. If `model` is NULL, it is made from
+ * the graph and weights of `engine`. */
+MUST_USE status subject_build_reference(const ingot_options *like, const model_file *model, const ingot_engine *engine,
                                         subject *out);
 void subject_close(subject *s);
 

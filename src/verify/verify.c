@@ -1,4 +1,6 @@
 /* ingot_engine_verify: runs an engine beside its fp32 reference, and writes the report. */
+#include <math.h>
+
 #include "runtime/report.h"
 #include "verify/locate.h"
 
@@ -11,7 +13,7 @@ typedef struct verification {
 
 /* The narrowest float type that the engine was asked for, or that its model uses. */
 static dtype narrowest_type(const runtime *r) {
-    precision asked = r->options->precision;
+    precision asked = r->options->precision == PRECISION_ANY_HALF ? PRECISION_BF16 : r->options->precision;
     const onnx_graph *source = &r->model->graph;
     uint32_t types = 1u << (asked == PRECISION_BF16   ? INGOT_BFLOAT16
                             : asked == PRECISION_FP16 ? INGOT_FLOAT16
@@ -23,8 +25,17 @@ static dtype narrowest_type(const runtime *r) {
     return types >> INGOT_BFLOAT16 & 1 ? INGOT_BFLOAT16 : types >> INGOT_FLOAT16 & 1 ? INGOT_FLOAT16 : INGOT_FLOAT32;
 }
 
+/* One FP8 product is 4e-2 off, and errors add as squares, so this allows for 25 in a row with no residual stream. */
+#define EIGHT_BIT_ERROR_MAX 0.2
+
+static bool has_eight_bits(const runtime *r) {
+    return r->device->target.quantized_types & DTYPE_BIT(r->options->eight_bits);
+}
+
 /* TF32 has the digits of fp16. PyTorch's own runs of the benchmark models reach 9e-3 in fp16 and 1.3e-2 in bf16. */
 static double default_max_error(const runtime *r) {
+    if (has_eight_bits(r))
+        return EIGHT_BIT_ERROR_MAX;
     dtype type = narrowest_type(r);
     return type == INGOT_BFLOAT16 ? 1e-1 : type == INGOT_FLOAT16 || r->plan_options.allows_tf32 ? 2e-2 : 1e-4;
 }
@@ -89,8 +100,10 @@ static status judge_sample(verification *v, const ingot_sample *sample, arena *m
     for (size_t i = 0; i < v->tested.engine->runtime.signature.output_count; i++)
         passed &= judge_output(v, sample, i, &found[i], right[i]);
     text_print(&v->report, "],\"passed\":%s,\"culprit\":%s", json_bool(passed), passed ? "null" : "");
+    /* Both sides of the search round to 8 bits, and a value near the middle of two codes may go either way. */
+    const double step_error = fmax(v->max_error, has_eight_bits(&v->tested.engine->runtime) ? EIGHT_BIT_ERROR_MAX : 0);
     if (!passed)
-        TRY_IN(locate_culprit(&v->tested, &v->reference, v->max_error, &v->report),
+        TRY_IN(locate_culprit(&v->tested, &v->reference, step_error, &v->report),
                "an output is wrong, and the search for its cause failed");
     text_print(&v->report, "}");
     v->passed &= passed;
@@ -101,7 +114,7 @@ static status open_subjects(verification *v, ingot_engine *engine, const char *m
     const runtime *r = &engine->runtime;
     TRY(runtime_check_runs(r));
     TRY(subject_borrow(engine, &v->tested));
-    TRY(subject_build_reference(r->options, model_path, engine, &v->reference));
+    TRY(subject_build_reference(r->options, model_path ? &(model_file){.path = model_path} : NULL, engine, &v->reference));
     return model_path ? status_annotate(check_same_ports(&r->signature, &v->reference.engine->runtime.signature), "%s",
                                         model_path)
                       : NULL;
@@ -111,7 +124,7 @@ static status judge_samples(verification *v, const ingot_sample *samples, size_t
     const runtime *reference = &v->reference.engine->runtime;
     text_print(&v->report, "{\"max_error\":");
     print_magnitude(&v->report, v->max_error);
-    text_print(&v->report, ",\"narrowed_reference\":%s,\"samples\":[",
+    text_print(&v->report, ",\"eight_bits\":%s,\"narrowed_reference\":%s,\"samples\":[", json_bool(has_eight_bits(&v->tested.engine->runtime)),
                json_bool(has_narrowed_weights(reference->model)));
     for (size_t i = 0; i < count; i++) {
         arena memory = {.allocator = reference->allocator};

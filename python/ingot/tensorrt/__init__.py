@@ -10,6 +10,14 @@ from typing import TYPE_CHECKING
 from ingot import _native
 from ingot.tensorrt._base import lacking
 from ingot.tensorrt._builder import Builder
+from ingot.tensorrt._calibrator import (
+    CalibrationAlgoType,
+    IInt8Calibrator,
+    IInt8EntropyCalibrator,
+    IInt8EntropyCalibrator2,
+    IInt8LegacyCalibrator,
+    IInt8MinMaxCalibrator,
+)
 from ingot.tensorrt._config import IBuilderConfig, IOptimizationProfile, IProgressMonitor, ITimingCache
 from ingot.tensorrt._imports import install
 from ingot.tensorrt._layers import ILayer, LayerType
@@ -33,6 +41,7 @@ from ingot.tensorrt._types import (
     OnnxParserFlag,
     PreviewFeature,
     ProfilingVerbosity,
+    QuantizationFlag,
     TacticSource,
     TensorFormat,
     TensorIOMode,
@@ -45,6 +54,7 @@ from ingot.tensorrt._types import (
 __all__ = [
     "Builder",
     "BuilderFlag",
+    "CalibrationAlgoType",
     "DataType",
     "DeviceType",
     "Dims",
@@ -57,6 +67,11 @@ __all__ = [
     "ICudaEngine",
     "IExecutionContext",
     "IHostMemory",
+    "IInt8Calibrator",
+    "IInt8EntropyCalibrator",
+    "IInt8EntropyCalibrator2",
+    "IInt8LegacyCalibrator",
+    "IInt8MinMaxCalibrator",
     "ILayer",
     "ILogger",
     "INetworkDefinition",
@@ -75,6 +90,7 @@ __all__ = [
     "ParserError",
     "PreviewFeature",
     "ProfilingVerbosity",
+    "QuantizationFlag",
     "Refitter",
     "Runtime",
     "TacticSource",

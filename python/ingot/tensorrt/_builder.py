@@ -3,30 +3,46 @@
 import contextlib
 import glob
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ingot import _native, _options
 from ingot._engine import Progress
 from ingot._errors import Error
 from ingot.tensorrt._base import Closed
+from ingot.tensorrt._calibrator import Sample, find_ranges
 from ingot.tensorrt._config import IBuilderConfig, IOptimizationProfile, IProgressMonitor
+from ingot.tensorrt._layers import LayerType
 from ingot.tensorrt._logger import ILogger, listener
-from ingot.tensorrt._network import INetworkDefinition
+from ingot.tensorrt._network import INetworkDefinition, ITensor
 from ingot.tensorrt._runtime import ICudaEngine
 from ingot.tensorrt._types import BuilderFlag, DataType, IHostMemory, NetworkDefinitionCreationFlag
 
 _FLOAT_TYPES = {DataType.FLOAT: "fp32", DataType.HALF: "fp16", DataType.BF16: "bf16"}
 
 
+def _eight_bits(network: INetworkDefinition, config: IBuilderConfig) -> str | None:
+    """A model that is quantised already is left as it is. Of two permitted types we take int8, which every GPU has."""
+    if network.get_flag(NetworkDefinitionCreationFlag.STRONGLY_TYPED):
+        return None
+    if any(layer.type in (LayerType.QUANTIZE, LayerType.DEQUANTIZE) for layer in network):
+        return None
+    return "int8" if config.get_flag(BuilderFlag.INT8) else "fp8" if config.get_flag(BuilderFlag.FP8) else None
+
+
 def _precision(network: INetworkDefinition, config: IBuilderConfig) -> str | None:
     """None keeps the model's types. Of two permitted half types we take bf16, which cannot overflow."""
     if not network.get_flag(NetworkDefinitionCreationFlag.STRONGLY_TYPED):
-        if config.get_flag(BuilderFlag.BF16):
-            return "bf16"
-        if config.get_flag(BuilderFlag.FP16):
-            return "fp16"
+        half = "bf16" if config.get_flag(BuilderFlag.BF16) else "fp16" if config.get_flag(BuilderFlag.FP16) else None
+        if permitted := "+".join(filter(None, [_eight_bits(network, config), half])):
+            return permitted
     return None if config.get_flag(BuilderFlag.TF32) or network._has_half_weights else "fp32"
+
+
+def _batch_shapes(network: INetworkDefinition, config: IBuilderConfig) -> dict[ITensor, Sequence[int]]:
+    profile = config.get_calibration_profile() or next(iter(config._profiles), IOptimizationProfile())
+    opt: dict[str, Sequence[int]] = {name: bounds[1] for name, bounds in profile._shapes.items()}
+    return {t: opt.get(t.name, t._shape if t._shape or t._rank_is_known else (-1,)) for t in network._inputs}
 
 
 def _io_types(network: INetworkDefinition) -> list[str]:
@@ -91,7 +107,7 @@ def _progress(monitor: IProgressMonitor | None) -> Iterator[Progress | None]:
 class Builder(Closed):
     platform_has_fast_fp16 = True
     platform_has_tf32 = True
-    platform_has_fast_int8 = False
+    platform_has_fast_int8 = True
     num_DLA_cores = 0
     max_threads = 1  # a hint that Ingot has no use for
 
@@ -124,7 +140,7 @@ class Builder(Closed):
             return None
 
     def _build(self, network: INetworkDefinition, config: IBuilderConfig) -> _native.Engine:
-        if network._source is None:
+        if (source := network._source) is None:
             raise Error("the network is empty; parse an ONNX model into it first")
         ranges = _options.ranges(_shapes(network, config))
         with _cache_file(config) as cache, _progress(config.progress_monitor) as progress:
@@ -138,5 +154,15 @@ class Builder(Closed):
                 "cache": cache,
                 "refittable": config.get_flag(BuilderFlag.REFIT),
             }
-            settings, log = _options.settings(options), listener(self._logger)
-            return _native.open_engine(True, *network._source, settings, ranges, log, progress)
+            log = listener(self._logger)
+
+            def measure(samples: tuple[Sample, ...], earlier: list[str]) -> str:
+                return _native.calibrate(
+                    *source, _options.settings(options | {"range": earlier}), log, progress, samples
+                )
+
+            if _eight_bits(network, config):
+                options["keep_half"] = [glob.escape(layer.name) for layer in network if layer._keeps_half()]
+                if (calibrator := config.int8_calibrator) is not None:
+                    options["range"] = find_ranges(calibrator, _batch_shapes(network, config), measure, self._logger)
+            return _native.open_engine(True, *source, _options.settings(options), ranges, log, progress)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ingot import _native
 from ingot._errors import Error
 from ingot.tensorrt._base import Closed, Object
+from ingot.tensorrt._calibrator import IInt8Calibrator
 from ingot.tensorrt._logger import ILogger
 from ingot.tensorrt._types import (
     BuilderFlag,
@@ -15,6 +16,7 @@ from ingot.tensorrt._types import (
     MemoryPoolType,
     PreviewFeature,
     ProfilingVerbosity,
+    QuantizationFlag,
 )
 
 _NO_LIMIT_BYTES = 1 << 40
@@ -70,17 +72,20 @@ class IBuilderConfig(Closed):
     flags = 1 << int(BuilderFlag.TF32)
     builder_optimization_level = 3
     progress_monitor: IProgressMonitor | None = None
+    int8_calibrator: IInt8Calibrator | None = None
     # Hints that Ingot has no use for.
     profiling_verbosity = ProfilingVerbosity.LAYER_NAMES_ONLY
     avg_timing_iterations = 1
     max_aux_streams = -1
     default_device_type = DeviceType.GPU
     DLA_core = -1
+    quantization_flags = 0
     hardware_compatibility_level = HardwareCompatibilityLevel.NONE
 
     def __init__(self, logger: ILogger) -> None:
         self._logger = logger
         self._profiles: list[IOptimizationProfile] = []
+        self._calibration_profile: IOptimizationProfile | None = None
         self._cache: ITimingCache | None = None
         self._workspace_bytes: int | None = None
         self._tactic_sources = 0
@@ -123,6 +128,18 @@ class IBuilderConfig(Closed):
     @property
     def num_optimization_profiles(self) -> int:
         return len(self._profiles)
+
+    def set_calibration_profile(self, profile: IOptimizationProfile) -> bool:
+        """Batches have its opt shapes. Without one, they have those of the first optimization profile."""
+        self._calibration_profile = profile
+        return True
+
+    def get_calibration_profile(self) -> IOptimizationProfile | None:
+        return self._calibration_profile
+
+    def set_quantization_flag(self, flag: QuantizationFlag) -> None:
+        """A hint that Ingot has no use for."""
+        self.quantization_flags |= 1 << int(flag)
 
     def create_timing_cache(self, serialized_timing_cache: bytes | bytearray | memoryview) -> ITimingCache:
         cache = ITimingCache()

@@ -79,7 +79,9 @@ _TYPES = {operator: kind for kind, operators in _OPERATORS.items() for operator 
 
 
 class ILayer(Closed):
-    """Asking for float32, as its precision or as an output's type, keeps it in fp32. Other types are only hints."""
+    """Asking for float32, as its precision or as an output's type, keeps it in fp32. A 16-bit precision keeps it from
+    8 bits. Other types are only hints.
+    """
 
     def __init__(self, node: dict[str, Any]) -> None:
         self._node = node
@@ -119,6 +121,9 @@ class ILayer(Closed):
 
     def get_output_type(self, index: int) -> DataType:
         return self._output_types.get(index, DataType.FLOAT)
+
+    def _keeps_half(self) -> bool:
+        return self._precision in (DataType.HALF, DataType.BF16)
 
     def _keeps_fp32(self) -> bool:
         return DataType.FLOAT in (self._precision, *self._output_types.values())

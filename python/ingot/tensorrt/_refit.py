@@ -1,6 +1,5 @@
 """TensorRT's Refitter, on Engine.refit."""
 
-import ctypes
 import math
 from typing import Any
 
@@ -10,7 +9,7 @@ from ingot._engine import Engine
 from ingot._errors import Error
 from ingot.tensorrt._base import Closed
 from ingot.tensorrt._logger import ILogger
-from ingot.tensorrt._runtime import ICudaEngine, download
+from ingot.tensorrt._runtime import ICudaEngine, read_array
 from ingot.tensorrt._types import DATA_TYPES, DataType, TensorLocation, WeightsRole, dtype_name
 
 
@@ -102,13 +101,8 @@ class Refitter(Closed):
 
     def _read(self, name: str) -> tuple[str, object, bool]:
         weights, location = self._given[name]
-        is_bfloat16 = weights.dtype == DataType.BF16
-        array = np.empty(self._declared[name]["shape"], "uint16" if is_bfloat16 else dtype_name(weights.dtype))
-        if location == TensorLocation.DEVICE and self._engine._on_gpu:
-            download(array.ctypes.data, weights._address, array.nbytes)
-        else:
-            ctypes.memmove(array.ctypes.data, weights._address, array.nbytes)
-        return name, array, is_bfloat16
+        on_gpu = location == TensorLocation.DEVICE and self._engine._on_gpu
+        return name, *read_array(weights._address, weights.dtype, self._declared[name]["shape"], on_gpu)
 
     def _fail(self, message: str) -> bool:
         self._logger.log(ILogger.ERROR, message)

@@ -8,6 +8,8 @@ import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, SupportsIndex
 
+import numpy as np
+
 from ingot import _native
 from ingot._engine import Engine, TensorInfo
 from ingot._errors import Error, ErrorCode
@@ -22,6 +24,7 @@ from ingot.tensorrt._types import (
     TensorFormat,
     TensorIOMode,
     TensorLocation,
+    dtype_name,
     volume,
 )
 
@@ -45,10 +48,23 @@ def _is_capturing(stream: int) -> bool:
     return not _driver().cuStreamIsCapturing(ctypes.c_void_p(stream), ctypes.byref(state)) and state.value != 0
 
 
-def download(to: int, address: int, size: int) -> None:
-    """Copies from the GPU, after the work on the default stream."""
-    if code := _driver().cuMemcpyDtoH_v2(ctypes.c_void_p(to), ctypes.c_uint64(address), ctypes.c_size_t(size)):
+def is_on_gpu(address: int) -> bool:
+    """For a process that may have no driver."""
+    try:
+        return _is_device_address(address)
+    except OSError:
+        return False
+
+
+def read_array(address: int, dtype: DataType, shape: Sequence[int], on_gpu: bool) -> tuple[Any, bool]:
+    """A copy on the host, made after the work on the default stream; and whether that holds the bits of bfloat16."""
+    array = np.empty(shape, "uint16" if dtype == DataType.BF16 else dtype_name(dtype))
+    to, size = ctypes.c_void_p(array.ctypes.data), array.nbytes
+    if not on_gpu:
+        ctypes.memmove(to, address, size)
+    elif code := _driver().cuMemcpyDtoH_v2(to, ctypes.c_uint64(address), ctypes.c_size_t(size)):
         raise Error(f"cannot read {size} bytes of device memory at {address:#x}: CUDA error {code}")
+    return array, dtype == DataType.BF16
 
 
 class IStreamReader(Object):

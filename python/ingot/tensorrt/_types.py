@@ -73,9 +73,10 @@ class OnnxParserFlag(Enumeration):
 
 
 class BuilderFlag(Enumeration):
-    """FP16, BF16, TF32, REFIT and DISABLE_TIMING_CACHE have effect. Ingot has no use for the others."""
+    """FP16, BF16, INT8, FP8, TF32, REFIT and DISABLE_TIMING_CACHE have effect. Ingot has no use for the others."""
 
     FP16 = 0
+    INT8 = 1
     GPU_FALLBACK = 3
     REFIT = 4
     DISABLE_TIMING_CACHE = 5
@@ -86,8 +87,13 @@ class BuilderFlag(Enumeration):
     DIRECT_IO = 11
     REJECT_EMPTY_ALGORITHMS = 12
     VERSION_COMPATIBLE = 13
+    FP8 = 15
     BF16 = 17
     WEIGHT_STREAMING = 21
+
+
+class QuantizationFlag(Enumeration):
+    CALIBRATE_BEFORE_FUSION = 0
 
 
 class MemoryPoolType(Enumeration):

@@ -79,8 +79,11 @@ def compile(
 
     `shapes` maps an argument's name to one shape or to (min, opt, max), where None for opt means max, and for min opt.
     `pad` maps padded axes to their capacity. With `submodule` or `method`, that part of `module` is replaced in place,
-    and `module` is returned. Other keywords go to `ingot.build`.
+    and `module` is returned. Other keywords go to `ingot.build`. An 8-bit precision is calibrated on the first call,
+    unless `samples` lists dicts of tensors by argument name.
     """
+    if options.get("samples") is not None:
+        options["samples"] = list(options["samples"])
     exporter, not_before = Exporter((), output_names, opset, dynamo), time.time() if clean else 0
     recipe = Recipe(Path(path), Coverage(shapes, pad), exporter, options | {"precision": precision}, not_before)
     part, name = find_submodule(module, submodule), method or ("forward" if submodule else None)

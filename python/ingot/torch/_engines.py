@@ -14,7 +14,7 @@ import torch
 
 import ingot
 from ingot._errors import Error, ErrorCode, IngotWarning
-from ingot.torch._fingerprint import digest_of, weights_digest
+from ingot.torch._fingerprint import digest_of, tensors_digest, weights_digest
 from ingot.torch._onnx import (
     USE_THE_BACKEND,
     Exporter,
@@ -53,6 +53,10 @@ class Recipe:
 
     def digest(self, weights: str) -> str:
         options = {key: value for key, value in self.options.items() if key not in (*_LOAD_OPTIONS, "progress")}
+        if options.get("samples"):
+            options["samples"] = [
+                [list(each), tensors_digest(map(torch.as_tensor, each.values()))] for each in options["samples"]
+            ]
         coverage = [self.coverage.given, self.coverage.groups, self.coverage.batch]
         return digest_of([weights, coverage, vars(self.exporter), options])
 
@@ -157,13 +161,31 @@ def _append_record(path: Path, record: Record) -> None:
         file.write(onnx.ModelProto(metadata_props=[entry]).SerializeToString())
 
 
+def _samples(request: _Request, inputs: set[str]) -> list[Tensors]:
+    """Those that were given, or else the call itself if the build has a use for any. `inputs` are the model's."""
+    options = request.recipe.options
+    call = {request.names[name]: x for name, x in request.tensors.items()}
+    given = options.get("samples")
+    if given is None:
+        has_eight_bits = str(options.get("precision")).lower().startswith(("fp8", "int8"))
+        given = [call] if has_eight_bits or options.get("max_error") else []
+    if unknown := {name for sample in given for name in sample} - call.keys():
+        raise Error(f"a sample has the tensor '{min(unknown)}', but the call has {list(call)}")
+    at_capacity = request.recipe.coverage.at_capacity
+    return [
+        {name: at_capacity(name, torch.as_tensor(x).detach()) for name, x in sample.items() if name in inputs}
+        for sample in given
+    ]
+
+
 def _build_for(ranges: list[Range], model: Path, request: _Request, record: Record) -> Compiled:
     kept, size = {value.name for value in onnx.load(model, load_external_data=False).graph.input}, model.stat().st_size
     shapes = [{name: bounds for name, bounds in each.items() if name in kept} for each in ranges]
     pad = request.recipe.coverage.pad_options({*kept, *request.outputs.values()})
+    options = request.recipe.options | {"samples": _samples(request, kept)}
     _append_record(model, record)
     try:
-        engine = ingot.build(model, device=request.device, shapes=shapes, pad=pad, **request.recipe.options)
+        engine = ingot.build(model, device=request.device, shapes=shapes, pad=pad, **options)
     finally:
         with model.open("r+b") as file:
             file.truncate(size)

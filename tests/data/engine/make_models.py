@@ -1,6 +1,7 @@
 """Writes the models that the C tests of engines use.
 
 format1.engine and format1.cache were built once from small.onnx, and are never rebuilt: they stand for old files.
+So do fp8.engine and int8.engine, which are `convolutions()` of tests/layered_models.py, calibrated on `picture(1)`.
 """
 
 from pathlib import Path

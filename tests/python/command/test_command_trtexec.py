@@ -88,7 +88,7 @@ def test_formats_set_each_tensors_type(cli, folder, flags, types):
 @pytest.mark.parametrize(
     ("flag", "said"),
     [
-        ("--int8", "does not quantise"),
+        ("--int4", "does not quantise"),
         ("--staticPlugins=a.so", "plugins"),
         ("--sparsity=force", "unknown flag --sparsity"),
         ("--inputIOFormats=fp16:hwc8", "TYPE:chw"),

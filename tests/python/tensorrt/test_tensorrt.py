@@ -82,9 +82,9 @@ def test_names_that_we_lack_say_so():
     _, network, config = parse(AFFINE)
     for reach, name in [
         (lambda: trt.IPluginV3, "tensorrt.IPluginV3"),
-        (lambda: trt.BuilderFlag.INT8, "BuilderFlag.INT8"),
+        (lambda: trt.BuilderFlag.INT4, "BuilderFlag.INT4"),
         (lambda: network.add_convolution_nd, "INetworkDefinition.add_convolution_nd"),
-        (lambda: setattr(config, "int8_calibrator", None), "IBuilderConfig.int8_calibrator"),
+        (lambda: setattr(config, "algorithm_selector", None), "IBuilderConfig.algorithm_selector"),
     ]:
         with pytest.raises(AttributeError, match=f"Ingot.* has no {name}"):
             reach()

@@ -296,7 +296,7 @@ def test_falls_back_only_when_asked(x, path):
         ({"pad": {"x": 4}}, "NAME:AXIS"),
         ({"submodule": "neck"}, "no submodule 'neck'"),
         ({"method": "encode"}, "no method 'encode'"),
-        ({"precision": "fp8"}, "fp8"),
+        ({"precision": "fp4"}, "fp4"),
     ],
 )
 def test_wrong_options_are_named(options, message, path):
