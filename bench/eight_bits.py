@@ -77,7 +77,7 @@ def upscaler(settings: argparse.Namespace) -> Iterator[Result]:
 def _sentences(settings: argparse.Namespace) -> list[str]:
     text = settings.text.read_text() if settings.text else " ".join(topics[name] for name in sorted(topics))
     sentences = re.split(r"(?<=\.) ", " ".join(text.split()))
-    return list(dict.fromkeys(each for each in sentences if re.fullmatch(r"[A-Z][A-Za-z ,;’'-]{60,}\.", each)))
+    return list(dict.fromkeys(each for each in sentences if re.fullmatch(r"[A-Z][A-Za-z ,;\u2019'-]{60,}\.", each)))
 
 
 def _export(name: str, inputs: Arrays, settings: argparse.Namespace) -> Path:
@@ -181,7 +181,7 @@ def main() -> int:
     warnings.simplefilter("default", ingot.IngotWarning)
     for name in settings.names:
         for label, engine, figures, met in CHECKS[name](settings):
-            types = Counter(layer["type"] for layer in engine.describe().get("layers", []))
+            types = Counter(layer["type"] for layer in engine.describe()["layers"])
             layers = ", ".join(f"{count} {kind}" for kind, count in types.most_common())
             print(f"{name}, {label}: {figures}; layers: {layers}  {'ok' if met else 'MISSED'}", flush=True)
             good &= bool(met)

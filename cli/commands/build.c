@@ -33,7 +33,8 @@ static status save_unless_interrupted(const ingot_engine *engine, const char *pa
 
 static bool asks_for_eight_bits(const arguments *given) {
     const char *precision = argument_value(given, "precision");
-    return precision && (!strncasecmp(precision, "fp8", strlen("fp8")) || !strncasecmp(precision, "int8", strlen("int8")));
+    return precision &&
+           (!strncasecmp(precision, "fp8", strlen("fp8")) || !strncasecmp(precision, "int8", strlen("int8")));
 }
 
 static status describe(arena *memory, ingot_engine *engine, const json **out) {
@@ -51,7 +52,8 @@ status build_one(const arguments *given, ingot_options *options, build_job *job)
     TRY(path_check_writable(job->target));
     TRY(has_samples ? build_on_samples(given, options, job->source, &engine)
                     : ingot_engine_build(job->source, options, &engine));
-    status failure = has_samples || asks_for_eight_bits(given) ? describe(given->arena, engine, &job->description) : NULL;
+    status failure =
+        has_samples || asks_for_eight_bits(given) ? describe(given->arena, engine, &job->description) : NULL;
     failure = failure ? failure : save_unless_interrupted(engine, job->target);
     job->cuda_device = ingot_engine_cuda_device(engine);
     ingot_engine_destroy(engine);
@@ -161,7 +163,8 @@ static const flag build_flags[] = {
     {"exclude", "GLOB", "For a folder: leave out these models, in any letter case; repeatable"},
     {"force", NULL, "For a folder: build the engines that are up to date too"},
     {"max-error", "E", "Keep enough layers in a wider type to bring the relative L2 error on the samples within E"},
-    {"input", "[NAME=]FILE|FOLDER", "Samples for fp8, int8 and --max-error: inputs as for `run`, or a folder of them", 'i'},
+    {"input", "[NAME=]FILE|FOLDER", "Samples for fp8, int8 and --max-error: inputs as for `run`, or a folder of them",
+     'i'},
     {0},
 };
 

@@ -23,7 +23,8 @@ void build_print_findings(const build_job *job) {
         return;
     const json *half = json_get(measured, "kept_half"), *kept = json_get(measured, "kept");
     if (json_number(measured, "minimal") == 0)
-        console_note("ingot: the search stopped after %s builds; fewer nodes might do", json_string(measured, "builds"));
+        console_note("ingot: the search stopped after %s builds; fewer nodes might do",
+                     json_string(measured, "builds"));
     console_print("The error on the samples is %.2e at precision %s, with ", json_number(measured, "error"),
                   json_string(measured, "precision"));
     if (json_get(measured, "layers")->count)

@@ -134,7 +134,8 @@ static const flag verify_flags[] = {
      'i'},
     {"expect", "FILE", "The right outputs, as .npz by name or .npy for the first, in place of the fp32 run"},
     {"model", "MODEL.onnx", "The engine's source, whose weights the fp32 run then uses"},
-    {"max-error", "E", "The relative L2 distance allowed; default 1e-4 in fp32, 2e-2 in TF32 and fp16, 0.1 in bf16, 0.2 in 8 bits"},
+    {"max-error", "E",
+     "The relative L2 distance allowed; default 1e-4 in fp32, 2e-2 in TF32 and fp16, 0.1 in bf16, 0.2 in 8 bits"},
     {0},
 };
 

@@ -258,7 +258,8 @@ static status read_calibration_cache(arena *memory, const char *path, ingot_opti
     const json *cache;
     status failure = json_parse(memory, contents, &cache);
     if (failure || json_get(cache, "ranges")->is_null)
-        return status_first(status_make(INGOT_INVALID_FILE, "%s: not a calibration cache; calibrate again", path), failure);
+        return status_first(status_make(INGOT_INVALID_FILE, "%s: not a calibration cache; calibrate again", path),
+                            failure);
     JSON_EACH (range, json_get(cache, "ranges"))
         TRY_IN(ingot_options_set(options, "range", range->string), "%s", path);
     return NULL;
@@ -297,7 +298,8 @@ static status describe_model(const arguments *given, const json **out) {
 static status set_build_options(const arguments *given, ingot_options *options) {
     const json *model;
     TRY(describe_model(given, &model));
-    const char *level = argument_value(given, "builderOptimizationLevel"), *eight_bits = choose_eight_bits(given, model);
+    const char *level = argument_value(given, "builderOptimizationLevel"),
+               *eight_bits = choose_eight_bits(given, model);
     const char *constraints = argument_value(given, "precisionConstraints");
     if (level)
         TRY(options_set(options, "level", level));

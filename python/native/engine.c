@@ -56,7 +56,7 @@ typedef struct engine_source {
     const ingot_engine *refitted;
     const sample_list *samples; /* to calibrate on; for a refit, one that holds the weights */
     PyObject *operators;        /* a tuple of custom operators, or NULL */
-    double max_error; /* on the samples; negative for no limit */
+    double max_error;           /* on the samples; negative for no limit */
 } engine_source;
 
 static ingot_status *open_source(const engine_source *source, ingot_options *options, ingot_engine **out) {
@@ -71,8 +71,8 @@ static ingot_status *open_source(const engine_source *source, ingot_options *opt
         return ingot_engine_build_within_error(bytes->buf, (size_t)bytes->len, path, options, samples->items,
                                                samples->count, source->max_error, out);
     if (samples->count) {
-        ingot_status *failure =
-            ingot_options_calibrate(options, bytes->buf, (size_t)bytes->len, path, samples->items, samples->count, NULL);
+        ingot_status *failure = ingot_options_calibrate(options, bytes->buf, (size_t)bytes->len, path, samples->items,
+                                                        samples->count, NULL);
         if (failure)
             return failure;
     }
@@ -130,12 +130,17 @@ PyObject *engine_open(PyObject *module, PyObject *args) {
     PyObject *settings, *ranges, *log, *progress, *operators = NULL, *given_samples = NULL;
     double max_error = -1;
     if (!PyArg_ParseTuple(args, "pz*yO!O!OO|O!O!d", &build, &bytes, &path, &PyList_Type, &settings, &PyList_Type,
-                          &ranges, &log, &progress, &PyTuple_Type, &operators, &PyTuple_Type, &given_samples, &max_error))
+                          &ranges, &log, &progress, &PyTuple_Type, &operators, &PyTuple_Type, &given_samples,
+                          &max_error))
         return NULL;
     module_state *state = PyModule_GetState(module);
     sample_list samples = {0};
-    engine_source source = {build, &bytes, bytes.obj && !*path ? NULL : path, .samples = &samples,
-                            .operators = operators, .max_error = max_error};
+    engine_source source = {build,
+                            &bytes,
+                            bytes.obj && !*path ? NULL : path,
+                            .samples = &samples,
+                            .operators = operators,
+                            .max_error = max_error};
     bool readable = !given_samples || samples_read(state, given_samples, "sample", &samples);
     PyObject *object = readable ? engine_create(state, &source, settings, ranges, log, progress) : NULL;
     samples_release(&samples);
@@ -151,7 +156,8 @@ static PyObject *calibrate_with(engine_object *holder, const char *bytes, Py_ssi
     if (status_check(holder->state, ingot_options_create(&options)) && fill_options(holder, options, NULL)) {
         char *report = NULL;
         ingot_status *status;
-        WITHOUT_GIL(status, ingot_options_calibrate(options, bytes, (size_t)size, path, samples->items, samples->count, &report));
+        WITHOUT_GIL(status, ingot_options_calibrate(options, bytes, (size_t)size, path, samples->items, samples->count,
+                                                    &report));
         ranges = report_check(holder->state, &holder->pending, status, report);
     }
     ingot_options_destroy(options);

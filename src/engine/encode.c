@@ -58,7 +58,8 @@ static void visit(const encoding *e, int64_t first, int64_t count, float *number
     const bool integers = e->tensor->stored == INGOT_INT8;
     const counter along = counter_at(of, e->how->scale_axis, 0);
     for (int64_t start = first * along.stride; start < shape_elements(of); start += along.size * along.stride) {
-        counter line = {along.stride, count}, channel = counter_at(of, channel_scales ? e->how->channel_axis : 0, start);
+        counter line = {along.stride, count},
+                channel = counter_at(of, channel_scales ? e->how->channel_axis : 0, start);
         for (int64_t i = start; i < start + count * along.stride; i++) {
             const float value = channel_scales ? load(e, i) * channel_scales[channel.at] : load(e, i);
             if (codes)

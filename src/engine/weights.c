@@ -63,8 +63,8 @@ static bool narrow_floats(dtype to, const char *from, char *into, int64_t count)
 }
 
 typedef struct narrowing {
-    bool deferred; /* the tensor is described as narrow, and its bytes are still the source's */
-    encoding encoding; /* if it is to be coded */
+    bool deferred;            /* the tensor is described as narrow, and its bytes are still the source's */
+    encoding encoding;        /* if it is to be coded */
     atomic_llong pieces_left; /* likewise */
     atomic_bool overflowed;
 } narrowing;
@@ -150,7 +150,8 @@ static narrowing *deferred_narrowing(const gathering *g, const onnx_tensor *t) {
 static void encode_piece(const gathering *g, const piece *p, narrowing *state) {
     const onnx_tensor *t = p->weight->tensor;
     const int64_t left = t->shape.dims[t->scale_axis] - p->start;
-    if (!encode_lines(&state->encoding, p->start, min_i64(left, ENCODED_LINES_MAX), g->region + p->weight->offset_bytes))
+    if (!encode_lines(&state->encoding, p->start, min_i64(left, ENCODED_LINES_MAX),
+                      g->region + p->weight->offset_bytes))
         state->overflowed = true;
     if (!--state->pieces_left)
         onnx_model_evict(g->source, t->bytes, (size_t)(shape_elements(&t->shape) * dtype_size(state->encoding.source)));
@@ -244,7 +245,8 @@ static status gather(gathering *g, gathered_model *out) {
     return NULL;
 }
 
-status weights_gather(onnx_model *source, const ingot_options *options, const weight_coding *codings, gathered_model *out) {
+status weights_gather(onnx_model *source, const ingot_options *options, const weight_coding *codings,
+                      gathered_model *out) {
     gathering g = {source, options, codings, {options->arena.allocator}};
     *out = (gathered_model){.graph = {options->arena.allocator}};
     status failure = gather(&g, out);

@@ -10,6 +10,7 @@ typedef struct gathered_model {
 } gathered_model;
 
 /* The result borrows nothing from `source`, which is afterwards fit only to be destroyed. `codings` may be NULL. */
-MUST_USE status weights_gather(onnx_model *source, const ingot_options *options, const weight_coding *codings, gathered_model *out);
+MUST_USE status weights_gather(onnx_model *source, const ingot_options *options, const weight_coding *codings,
+                               gathered_model *out);
 /* Accepts a zeroed one. */
 void gathered_model_release(gathered_model *gathered);

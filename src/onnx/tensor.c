@@ -75,7 +75,8 @@ static void read_contents(reader *r, span message, onnx_tensor *out) {
     span data = read_data(r, message, out);
     out->bytes = data.size ? data.bytes : (const uint8_t *)"";
     out->size_bytes = (int64_t)data.size;
-    int64_t needed_bytes = onnx_tensor_is_coded(out) ? onnx_coded_layout(out).end : dtype_file_bytes(out->stored, shape_elements(&out->shape));
+    int64_t needed_bytes = onnx_tensor_is_coded(out) ? onnx_coded_layout(out).end
+                                                     : dtype_file_bytes(out->stored, shape_elements(&out->shape));
     if (dtype_size(out->stored) && out->size_bytes != needed_bytes)
         reader_fail(r, INGOT_INVALID_FILE,
                     "it holds %" PRId64 " bytes, but %s %s needs %" PRId64 "; export the model again", out->size_bytes,

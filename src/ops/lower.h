@@ -38,7 +38,8 @@ MUST_USE status lower_check(const onnx_model *model, const allocator *memory);
 MUST_USE status lower_find_shape_inputs(const onnx_model *model, const allocator *memory, bool *decides);
 
 /* Sets narrows[n] for each float initializer of the main graph that only convolutions and matrix products read, as
- * weights. Left out are those of products that may stay in fp32, by rule or because `keeps_fp32` (may be NULL) says so. */
+ * weights. Left out are those of products that may stay in fp32, by rule or because `keeps_fp32` (may be NULL) says so.
+ */
 MUST_USE status lower_find_product_weights(const onnx_model *model, const allocator *memory,
                                            bool (*keeps_fp32)(void *user, const char *origin), void *user,
                                            bool *narrows);

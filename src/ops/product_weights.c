@@ -183,8 +183,9 @@ status lower_find_product_weights(const onnx_model *model, const allocator *memo
     for (size_t i = 0; i < source->initializer_count; i++) {
         const onnx_tensor *t = &source->initializers[i];
         uint8_t uses = facts[t->symbol].uses;
-        narrows[i] = (uses & (USED_AS_WEIGHTS | USED_OTHERWISE)) == USED_AS_WEIGHTS && (t->type == INGOT_FLOAT32 || dtype_is_half(t->type)) &&
-                     !t->sparse && (!(uses & SPARED_IF_SHORT) || facts[t->symbol].sums_many);
+        narrows[i] = (uses & (USED_AS_WEIGHTS | USED_OTHERWISE)) == USED_AS_WEIGHTS &&
+                     (t->type == INGOT_FLOAT32 || dtype_is_half(t->type)) && !t->sparse &&
+                     (!(uses & SPARED_IF_SHORT) || facts[t->symbol].sums_many);
     }
     memory_free(memory, facts);
     return NULL;

@@ -1,5 +1,5 @@
-/* Layers round independently, so their squared errors add up. This estimates each layer's share, and then bisects on how
- * many of the worst to keep in 16 bits. Both take a number of trials that grows as the logarithm of the layers. */
+/* Layers round independently, so their squared errors add up. This estimates each layer's share, and then bisects on
+ * how many of the worst to keep in 16 bits. Both take a number of trials that grows as the logarithm of the layers. */
 #include <math.h>
 #include <stdlib.h>
 

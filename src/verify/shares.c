@@ -1,5 +1,6 @@
 /* Each round deals the items into four groups in another way. Iterative proportional fitting then finds shares that
- * give every group its sum. A large share shows in one group of every round, and few other items are in all of those. */
+ * give every group its sum. A large share shows in one group of every round, and few other items are in all of those.
+ */
 #include "verify/shares.h"
 
 #include <float.h>

@@ -114,7 +114,8 @@ static status open_subjects(verification *v, ingot_engine *engine, const char *m
     const runtime *r = &engine->runtime;
     TRY(runtime_check_runs(r));
     TRY(subject_borrow(engine, &v->tested));
-    TRY(subject_build_reference(r->options, model_path ? &(model_file){.path = model_path} : NULL, engine, &v->reference));
+    TRY(subject_build_reference(r->options, model_path ? &(model_file){.path = model_path} : NULL, engine,
+                                &v->reference));
     return model_path ? status_annotate(check_same_ports(&r->signature, &v->reference.engine->runtime.signature), "%s",
                                         model_path)
                       : NULL;
@@ -124,7 +125,8 @@ static status judge_samples(verification *v, const ingot_sample *samples, size_t
     const runtime *reference = &v->reference.engine->runtime;
     text_print(&v->report, "{\"max_error\":");
     print_magnitude(&v->report, v->max_error);
-    text_print(&v->report, ",\"eight_bits\":%s,\"narrowed_reference\":%s,\"samples\":[", json_bool(has_eight_bits(&v->tested.engine->runtime)),
+    text_print(&v->report, ",\"eight_bits\":%s,\"narrowed_reference\":%s,\"samples\":[",
+               json_bool(has_eight_bits(&v->tested.engine->runtime)),
                json_bool(has_narrowed_weights(reference->model)));
     for (size_t i = 0; i < count; i++) {
         arena memory = {.allocator = reference->allocator};

@@ -142,7 +142,7 @@ TEST(a_wrong_option_is_named_and_changes_nothing) {
                                            {"workspace", "99999999999T"},
                                            {"device", "cuda:"},
                                            {"arch", "sm_70"},
-                                           {"precision", "int8"},
+                                           {"precision", "int4"},
                                            {"pad", "x:1,y"},
                                            {"pad", "x:1*0"},
                                            {"io-type", "x=int8"},

@@ -51,6 +51,40 @@ TEST(verification_survives_failed_allocations) {
     } while (m.allocations.count >= m.allocations.fails_at);
 }
 
+/* The limit is too tight for int8, so the weights are coded, and then the search runs. */
+static status build_in_eight_bits(const ingot_options *options) {
+    float values[17 * 2];
+    for (size_t i = 0; i < COUNT_OF(values); i++)
+        values[i] = 1 / (float)(i + 1);
+    ingot_sample sample = {NULL, 1, &(ingot_array){"x", INGOT_FLOAT32, 2, (int64_t[]){17, 2}, values}};
+    ingot_engine *engine;
+    char *report;
+    TRY(ingot_engine_build_within_error(NULL, 0, TEST_DATA "/engine/inner.onnx", options, &sample, 1, 2e-3, &engine));
+    status failure = ingot_engine_describe(engine, &report);
+    ingot_engine_destroy(engine);
+    TRY(failure);
+    assert_non_null(strstr(report, "\"kept_half\":[\"b\"]"));
+    ingot_text_destroy(report);
+    return NULL;
+}
+
+TEST(an_eight_bit_build_survives_failed_allocations) {
+    METER(m);
+    long fails_at = 0;
+    do {
+        m.allocations.fails_at = 0;
+        ingot_options *options = METERED_OPTIONS(m, "device", "reference", "precision", "int8+fp16", "level", "0");
+        m.allocations.count = 0;
+        m.allocations.fails_at = ++fails_at;
+        status failure = build_in_eight_bits(options);
+        if (failure && ingot_status_code(failure) != INGOT_OUT_OF_MEMORY)
+            fail_msg("allocation %ld: %s", m.allocations.fails_at, ingot_status_message(failure));
+        ingot_status_destroy(failure);
+        ingot_options_destroy(options);
+        assert_int_equal(m.held_bytes, 0);
+    } while (m.allocations.count >= m.allocations.fails_at);
+}
+
 TEST(a_shape_too_large_for_memory_names_its_need_and_harms_nothing) {
     METER(m);
     ingot_engine *engine = build_with(SMALL_MODEL, METERED_OPTIONS(m, "optimize", "0"));
@@ -111,6 +145,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_allocation_may_fail),
         cmocka_unit_test(verification_survives_failed_allocations),
+        cmocka_unit_test(an_eight_bit_build_survives_failed_allocations),
         cmocka_unit_test(a_shape_too_large_for_memory_names_its_need_and_harms_nothing),
         cmocka_unit_test(a_prepared_shape_allocates_nothing_and_a_thousand_shapes_stay_bounded),
         cmocka_unit_test(a_build_may_be_cancelled_at_each_report),

@@ -126,6 +126,41 @@ TEST(only_what_products_alone_read_is_narrowed) {
     text_release(&file);
 }
 
+/* Describes the first matrix as codes, and then splits and joins the model. */
+static status join_coded(int scale_axis, int factor_axis, int64_t size_bytes) {
+    static const char region[8 * COUNT];
+    text file = make_model();
+    arena scratch = {&system_allocator};
+    onnx_model *model, *joined = NULL;
+    assert_ok(onnx_model_parse(&system_allocator, file.characters, file.length, NULL, &model));
+    onnx_tensor *coded = &model->graph.initializers[0];
+    coded->stored = INGOT_INT8;
+    coded->scale_axis = scale_axis;
+    coded->factor_axis = factor_axis;
+    coded->size_bytes = size_bytes;
+    onnx_split parts;
+    assert_ok(onnx_model_split(model, &scratch, &parts));
+    status failure = onnx_model_join(&system_allocator, parts.graph.characters, parts.graph.length, region,
+                                     (size_t)parts.region_bytes, &joined);
+    const onnx_tensor *read = failure ? coded : &joined->graph.initializers[0];
+    assert_true(read->stored == INGOT_INT8 && read->scale_axis == scale_axis && read->factor_axis == factor_axis);
+    onnx_model_destroy(joined);
+    onnx_model_destroy(model);
+    text_release(&parts.graph);
+    arena_release(&scratch);
+    text_release(&file);
+    return failure;
+}
+
+TEST(codes_need_their_scales_and_axes_that_exist) {
+    assert_ok(join_coded(1, -1, COUNT + 4 * SIDE));
+    assert_ok(join_coded(1, 0, COUNT + 8 * SIDE));
+    assert_fails(join_coded(1, -1, COUNT), INGOT_INVALID_FILE, "tensor 'weights': it holds 1024 bytes");
+    assert_fails(join_coded(1, 0, COUNT + 4 * SIDE), INGOT_INVALID_FILE, "needs 1280");
+    assert_fails(join_coded(2, -1, COUNT + 4 * SIDE), INGOT_INVALID_FILE, "codes do not suit");
+    assert_fails(join_coded(0, 2, COUNT + 8 * SIDE), INGOT_INVALID_FILE, "codes do not suit");
+}
+
 TEST(a_narrowed_model_is_the_same_after_a_split_and_a_join) {
     text file = make_model();
     arena scratch = {&system_allocator};
@@ -210,6 +245,7 @@ int main(void) {
         cmocka_unit_test(nodes_are_sorted_and_dead_ones_left_out),
         cmocka_unit_test(every_truncation_is_called_one),
         cmocka_unit_test(only_what_products_alone_read_is_narrowed),
+        cmocka_unit_test(codes_need_their_scales_and_axes_that_exist),
         cmocka_unit_test(a_narrowed_model_is_the_same_after_a_split_and_a_join),
         cmocka_unit_test(packing_in_place_survives_each_failed_allocation),
     };

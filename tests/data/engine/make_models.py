@@ -48,6 +48,12 @@ EXPANDED = """(float[1, 64, 16, 16] x) => (float[1, 256, 14, 14] y) {
     filters = Expand(w, shape)
     y = Conv(x, filters)
 }"""
+INNER = """(float[17, 2] x) => (float[17, 1] y) {
+    a = MatMul(x, first)
+    t = Tanh(a)
+    b = MatMul(t, w)
+    y = MatMul(b, last)
+}"""
 
 
 def save(name, graph, **weights):
@@ -58,6 +64,8 @@ def save(name, graph, **weights):
 
 save("small", SMALL, w=np.ones((8, 4, 3, 3)) * (np.arange(8).reshape(8, 1, 1, 1) - 2) / 64, b=np.ones(8))
 save("staged", STAGED)
+WAVE = np.sin(np.arange(2048.0) ** 2)
+save("inner", INNER, first=WAVE[:128].reshape(2, 64), w=WAVE.reshape(64, 32), last=WAVE[:32, None])
 save("layers", LAYERS, w=np.ones((16, 16, 3, 3)) / 64, b=np.ones(16), square=np.eye(16))
 save("frames", FRAMES, w=np.arange(9).reshape(3, 3), v=np.arange(3).reshape(3, 1, 1))
 save("expanded", EXPANDED, w=np.arange(576).reshape(1, 64, 3, 3))

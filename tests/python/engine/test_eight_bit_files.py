@@ -1,4 +1,4 @@
-"""An engine file holds the weights of its 8-bit layers as codes. A refittable one keeps 16 bits, and is the yardstick."""
+"""An engine file holds the weights of its 8-bit layers as codes. A refittable one, in 16 bits, is the yardstick."""
 
 import numpy as np
 import onnx

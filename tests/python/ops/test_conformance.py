@@ -4,6 +4,7 @@ They come from the onnx package, or from the folder or zip file that INGOT_NODE_
 """
 
 import os
+import re
 import zipfile
 from pathlib import Path
 
@@ -83,6 +84,14 @@ def test_passes(name, device, caplog):
     if device == "cuda":
         on_host = any(step["on_host"] for step in prepared.engine.describe()["steps"]) or "on the host" in caplog.text
         assert on_host == (name in ON_HOST)
+
+
+NARROW = re.compile(r"quantize|qlinear|integer|float[48]|int[24]|e4m3|e5m2|e8m0", re.IGNORECASE)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if NARROW.search(name) and name not in MISTAKEN])
+def test_narrow_types_pass_as_a_gpu_plans_them(name, caplog):
+    test_passes(name, "reference", caplog)
 
 
 @needs_cases

@@ -1,4 +1,4 @@
-"""BuilderFlag.INT8 and FP8, and calibrators. These build for the GPU where there is one, and then pass its addresses."""
+"""BuilderFlag.INT8 and FP8, and calibrators. Where there is a GPU, these build for it and pass its addresses."""
 
 import numpy as np
 import pytest
