@@ -182,7 +182,7 @@ def _build_for(ranges: list[Range], model: Path, request: _Request, record: Reco
     kept, size = {value.name for value in onnx.load(model, load_external_data=False).graph.input}, model.stat().st_size
     shapes = [{name: bounds for name, bounds in each.items() if name in kept} for each in ranges]
     pad = request.recipe.coverage.pad_options({*kept, *request.outputs.values()})
-    options = request.recipe.options | {"samples": _samples(request, kept)}
+    options: dict[str, Any] = request.recipe.options | {"samples": _samples(request, kept)}
     _append_record(model, record)
     try:
         engine = ingot.build(model, device=request.device, shapes=shapes, pad=pad, **options)
