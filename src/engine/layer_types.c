@@ -103,7 +103,7 @@ status layer_types_notice(const runtime *r) {
     if (to->quantized_types & DTYPE_BIT(options->eight_bits))
         return notice_unsampled(r, wider);
     report(&options->reporter, INGOT_LOG_NOTICE,
-           "%s has no fast path for %s, so the engine runs in %s; it has one for int8", r->device->name,
+           "this device (%s) has no fast path for %s, so the engine runs in %s; it has one for int8", r->device->name,
            short_name(options->eight_bits), wider);
     return NULL;
 }

@@ -74,6 +74,10 @@ static status rebuild(trials *t, ingot_engine **out, double *error) {
 
 static status build_within_error(trials *t, ingot_engine **out) {
     const model_file *model = &t->model;
+    if (t->options->architecture && t->options->device != DEVICE_REFERENCE)
+        return status_make(INGOT_INVALID_ARGUMENT,
+                           "an engine made with 'arch' cannot run, so its error cannot be measured; "
+                           "build on the GPU, or search on the device 'reference' and give the names that it keeps");
     if (t->options->eight_bits)
         TRY(ingot_options_calibrate(t->options, model->bytes, model->size_bytes, model->path, t->samples,
                                     t->sample_count, NULL));

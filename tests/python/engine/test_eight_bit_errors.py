@@ -119,6 +119,7 @@ def test_a_pattern_that_keeps_nothing_is_named():
         ({"max_error": 0, "samples": [rows(0)]}, "above 0"),
         ({"max_error": math.nan, "samples": [rows(0)]}, "above 0"),
         ({"samples": rows(0)}, "a list of dicts"),
+        ({"max_error": 0.1, "samples": [rows(0)], "arch": "sm_90"}, "error cannot be measured"),
     ],
 )
 def test_wrong_uses_are_explained(options, words):
