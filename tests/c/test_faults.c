@@ -34,15 +34,15 @@ static status verify_and_repair(ingot_options *options) {
     return NULL;
 }
 
-TEST(verification_survives_failed_allocations) {
+static void fail_each_allocation(const char *precision, status (*work)(ingot_options *)) {
     METER(m);
     long fails_at = 0;
     do {
         m.allocations.fails_at = 0;
-        ingot_options *options = METERED_OPTIONS(m, "device", "reference", "precision", "fp16", "level", "0");
+        ingot_options *options = METERED_OPTIONS(m, "device", "reference", "precision", precision, "level", "0");
         m.allocations.count = 0;
         m.allocations.fails_at = ++fails_at;
-        status failure = verify_and_repair(options);
+        status failure = work(options);
         if (failure && ingot_status_code(failure) != INGOT_OUT_OF_MEMORY)
             fail_msg("allocation %ld: %s", m.allocations.fails_at, ingot_status_message(failure));
         ingot_status_destroy(failure);
@@ -51,8 +51,12 @@ TEST(verification_survives_failed_allocations) {
     } while (m.allocations.count >= m.allocations.fails_at);
 }
 
+TEST(verification_survives_failed_allocations) {
+    fail_each_allocation("fp16", verify_and_repair);
+}
+
 /* The limit is too tight for int8, so the weights are coded, and then the search runs. */
-static status build_in_eight_bits(const ingot_options *options) {
+static status build_in_eight_bits(ingot_options *options) {
     float values[17 * 2];
     for (size_t i = 0; i < COUNT_OF(values); i++)
         values[i] = 1 / (float)(i + 1);
@@ -69,20 +73,7 @@ static status build_in_eight_bits(const ingot_options *options) {
 }
 
 TEST(an_eight_bit_build_survives_failed_allocations) {
-    METER(m);
-    long fails_at = 0;
-    do {
-        m.allocations.fails_at = 0;
-        ingot_options *options = METERED_OPTIONS(m, "device", "reference", "precision", "int8+fp16", "level", "0");
-        m.allocations.count = 0;
-        m.allocations.fails_at = ++fails_at;
-        status failure = build_in_eight_bits(options);
-        if (failure && ingot_status_code(failure) != INGOT_OUT_OF_MEMORY)
-            fail_msg("allocation %ld: %s", m.allocations.fails_at, ingot_status_message(failure));
-        ingot_status_destroy(failure);
-        ingot_options_destroy(options);
-        assert_int_equal(m.held_bytes, 0);
-    } while (m.allocations.count >= m.allocations.fails_at);
+    fail_each_allocation("int8+fp16", build_in_eight_bits);
 }
 
 TEST(a_shape_too_large_for_memory_names_its_need_and_harms_nothing) {
