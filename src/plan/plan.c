@@ -56,22 +56,27 @@ static node *before_reshapes(const planner *p, node *n) {
     return n;
 }
 
-/* A cache is an input that only a scatter reads, whose result is both read and an output. The scatter then writes that
- * output itself, and copies nothing if the two lie in one place. */
-static void reserve_cache_update(planner *p, node *n) {
+/* A scatter whose result is an output writes that output itself, unless the output needs watching for overflow.
+ *
+ * A cache is an input that only a scatter reads, whose result is both read and an output. That scatter always writes
+ * the output, and copies nothing if the two lie in one place. */
+static void scatter_into_output(planner *p, node *n) {
     value_facts *facts = facts_of(p, n);
     pending_output *output = facts->outputs;
-    if (!node_is(n, PRIMITIVE_SCATTER) || n->attributes->scatter.kind != REDUCE_REPLACE || !output || p->recipe)
+    if (!node_is(n, PRIMITIVE_SCATTER) || !output || p->recipe)
         return;
     const node *cache = before_reshapes(p, n->inputs[0]), *result = output->value;
     bool is_read = facts->use_count > 1;
     for (; node_is(result, PRIMITIVE_RESHAPE); result = result->inputs[0])
         is_read |= facts_of(p, result)->use_count > 1;
-    if (!node_is(cache, PRIMITIVE_INPUT) || facts_of(p, cache)->use_count > 1 || result != n || !is_read)
+    bool updates = n->attributes->scatter.kind == REDUCE_REPLACE && node_is(cache, PRIMITIVE_INPUT) &&
+                   facts_of(p, cache)->use_count <= 1 && is_read;
+    bool is_plain = !p->options->target.stores_half && n->storage == n->type && !is_read && !is_given(p, n);
+    if (result != n || !(updates || is_plain))
         return;
     buffer *written = &p->buffers.items[output->target.buffer];
-    written->updates = true;
-    written->updated_input = cache->attributes->input.index;
+    written->updates = updates;
+    written->updated_input = updates ? cache->attributes->input.index : 0;
     output->target = view_dense(output->target.buffer, n->type, &n->shape, NULL);
     facts->reserved = &output->target;
     facts->outputs = output->next;
@@ -82,7 +87,7 @@ static status emit_all(planner *p) {
     for (size_t i = 0; i < p->order.count; i++) {
         node *n = node_list_walk(&p->order, i, 1);
         view *place;
-        reserve_cache_update(p, n);
+        scatter_into_output(p, n);
         if (facts_of(p, n)->eager)
             TRY(planner_materialise(p, n, &place));
         for (const pending_output *output = facts_of(p, n)->outputs; output; output = output->next)

@@ -94,6 +94,35 @@ CHECK(pads_joins_and_gathers) {
     check_tactics(c, ir_binary(g, OP_ADD, ir_iota(g, 700), check_input(c, INGOT_INT64, SHAPE(3, 1))), "cpu.map");
 }
 
+static node *framed(graph *g, node *x) {
+    return ir_pad(g, x, ir_float(g, INGOT_FLOAT32, 3), (int64_t[]){1, 2, 1}, (int64_t[]){0, 1, 3});
+}
+
+CHECK(copies_go_box_by_box) {
+    const shape shapes[] = {SHAPE(5, 67, 45), SHAPE(5, 5, 4500), SHAPE(5, 1500, 17)};
+    for (size_t n = 0; n < COUNT_OF(shapes); n++) {
+        node *x = check_input(c, INGOT_FLOAT32, shapes[n]), *y = check_input(c, INGOT_FLOAT32, shapes[n]);
+        for (int axis = 0; axis < 3; axis++)
+            check_tactics(c, ir_concat(g, (node *[]){framed(g, x), framed(g, y)}, 2, axis), "cpu.copy");
+        check_tactics(c, ir_take(g, x, check_input(c, INGOT_INT64, SHAPE(23)), 0), "cpu.copy");
+        check_tactics(c, ir_take(g, x, check_input(c, INGOT_INT32, SHAPE(23)), 1), "cpu.copy");
+    }
+    check_tactics(c, ir_concat(g, (node *[]){FLOATS(9001), FLOATS(7)}, 2, 0), "cpu.copy");
+}
+
+/* Each result is just large enough to be streamed. */
+CHECK(large_results_are_streamed) {
+    check_tactics(c, framed(g, FLOATS(300, 58, 55)), "cpu.copy");
+    check_tactics(c, ir_concat(g, (node *[]){FLOATS(1601, 131), FLOATS(1601, 530)}, 2, 1), "cpu.copy");
+    check_tactics(c, ir_take(g, FLOATS(5, 771), check_input(c, INGOT_INT64, SHAPE(1401)), 0), "cpu.copy");
+    check_tactics(c, ir_broadcast(g, FLOATS(1101, 1, 251, 1), SHAPE(1101, 2, 251, 2)), "cpu.copy");
+    check_tactics(c, ir_move_axis(g, FLOATS(3, 33, 10701), 1, 2), "cpu.copy");
+    check_tactics(c, ir_move_axis(g, FLOATS(2, 464, 1131), 1, 2), "cpu.copy");
+    node *x = FLOATS(1401, 771);
+    check_tactics(c, ir_binary(g, OP_ADD, ir_binary(g, OP_MUL, x, FLOATS(771)), x), "cpu.map");
+    check_tactics(c, ir_norm(g, x, 2, true, 1e-5), "cpu.row");
+}
+
 CHECK(many_values_stay_alive) {
     node *x = FLOATS(7, 333), *terms[40], *sum = x;
     for (int n = 0; n < 40; n++)
@@ -210,6 +239,8 @@ int main(void) {
                                        CHECKED(casts_go_every_way),
                                        CHECKED(views_and_broadcasts),
                                        CHECKED(pads_joins_and_gathers),
+                                       CHECKED(copies_go_box_by_box),
+                                       CHECKED(large_results_are_streamed),
                                        CHECKED(many_values_stay_alive),
                                        CHECKED(rows_lie_every_way),
                                        CHECKED(plain_softmax_takes_any_length),

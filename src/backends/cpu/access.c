@@ -296,7 +296,7 @@ block tile_load(const tile *t, const operation *o, const block *mask, const bloc
 
 bool tile_destination(const tile *t, block *out) {
     const evaluator *e = t->evaluator;
-    if (e->stored != INGOT_FLOAT32 || e->store_at.strides[COLUMNS][0] != 1)
+    if (e->streams || e->stored != INGOT_FLOAT32 || e->store_at.strides[COLUMNS][0] != 1)
         return false;
     placement p = place(t, &e->store_at);
     *out = (block){(float *)t->call->buffers[e->store_buffer] + p.start, p.row_stride, 1};
@@ -342,12 +342,35 @@ static void scatter(const cpu_kernels *kernels, dtype stored, void *base, int64_
     }
 }
 
+/* No load is under way while a tile is streamed out, so this asks for what the first dense load will read next: in the
+ * next tile, or for a row step, whose first pass has read this task's, in the next task. */
+static void stream_rows(const tile *t, const block *value, float *to, int64_t row_stride) {
+    const evaluator *e = t->evaluator;
+    const int64_t rows = t->where.rows, columns = t->where.columns;
+    const int64_t lead = e->has_rows ? TASK_POINTS : rows * columns;
+    uintptr_t next = (uintptr_t)value->data, next_stride = 0;
+    for (const operation *o = e->operations; o < e->operations + e->operation_count && !next_stride; o++) {
+        if (o->source->kind != INSTRUCTION_LOAD || o->source->stored != INGOT_FLOAT32 ||
+            o->at->strides[COLUMNS][0] != 1)
+            continue;
+        const placement p = place(t, o->at);
+        if (p.row_stride != (e->sizes[ROWS][0] > 1 ? e->sizes[COLUMNS][0] : 0))
+            continue;
+        next_stride = (uintptr_t)e->sizes[COLUMNS][0] * sizeof *to;
+        next = (uintptr_t)t->call->buffers[o->source->buffer] + (uintptr_t)(p.start + lead) * sizeof *to;
+    }
+    for (int64_t row = 0; row < rows; row++, next += next_stride)
+        e->kernels->stream((const float *)value->data + row * value->row_stride, to + row * row_stride, columns, next);
+}
+
 void tile_store(const tile *t, dtype type, const block *value) {
     const evaluator *e = t->evaluator;
     const placement p = place(t, &e->store_at);
     const int64_t rows = t->where.rows, columns = t->where.columns;
     void *base = t->call->buffers[e->store_buffer];
-    if (e->stored == INGOT_FLOAT32 && p.even) {
+    if (e->streams && value->column_stride) {
+        stream_rows(t, value, (float *)base + p.start, p.row_stride);
+    } else if (e->stored == INGOT_FLOAT32 && p.even) {
         e->kernels->copy(value, &(block){(float *)base + p.start, p.row_stride, p.column_stride}, rows, columns);
     } else if (has_vector_conversion(e->stored) && p.even && p.column_stride == 1 && value->column_stride) {
         const int64_t together = value->row_stride == columns && p.row_stride == columns ? rows : 1;

@@ -24,14 +24,24 @@ struct queue {
 
 extern const tactic cpu_map_tactic, cpu_softmax_tactic, cpu_row_tactic, cpu_gemm_tactic, cpu_winograd_tactic,
     cpu_depthwise_tactic, cpu_attention_tactic, cpu_int8_gemm_tactic, cpu_int4_gemm_tactic;
-extern const tactic cpu_scan_tactic, cpu_sort_tactic, cpu_scatter_tactic, cpu_random_tactic, cpu_suppress_tactic,
-    cpu_roi_align_tactic, cpu_fourier_tactic, cpu_recurrent_tactic;
+extern const tactic cpu_copy_tactic, cpu_scan_tactic, cpu_sort_tactic, cpu_scatter_tactic, cpu_random_tactic,
+    cpu_suppress_tactic, cpu_roi_align_tactic, cpu_fourier_tactic, cpu_recurrent_tactic;
 
 /* Below this many elements, a task costs more to hand to another core than to do. */
 #define TASK_POINTS 8192
 
 static inline const cpu_device *cpu_of(const preparation *how) {
     return (const cpu_device *)how->device;
+}
+
+/* Whether a step that is bound by memory should write this buffer past the caches. That spares it the reading of each
+ * line first, and leaves the caches to its source. A result that the next step reads must be too large to stay there.
+ */
+static inline bool cpu_streams(const preparation *how, int buffer_index) {
+    enum { OUTPUT_BYTES_MIN = 4 << 20, ARENA_BYTES_MIN = 32 << 20 };
+    const buffer *written = &how->plan->buffers[buffer_index];
+    return cpu_of(how)->kernels->streams &&
+           written->size_bytes >= (written->kind == BUFFER_OUTPUT ? OUTPUT_BYTES_MIN : ARENA_BYTES_MIN);
 }
 
 static inline const float *view_floats(const view *of, void *const *buffers) {

@@ -183,11 +183,13 @@ static status enqueue_reference(launch *l, const invocation *call) {
 static const tactic reference_tactic = {
     .name = "cpu.reference", .propose = propose_reference, .prepare = prepare_reference, .enqueue = enqueue_reference};
 
-static const tactic *const tactics[] = {
-    &cpu_map_tactic,       &cpu_softmax_tactic,   &cpu_row_tactic,       &cpu_depthwise_tactic, &cpu_winograd_tactic,
-    &cpu_gemm_tactic,      &cpu_attention_tactic, &cpu_onednn_tactic,    &cpu_int8_gemm_tactic, &cpu_int4_gemm_tactic,
-    &cpu_scan_tactic,      &cpu_sort_tactic,      &cpu_scatter_tactic,   &cpu_random_tactic,    &cpu_suppress_tactic,
-    &cpu_roi_align_tactic, &cpu_fourier_tactic,   &cpu_recurrent_tactic, &reference_tactic,     NULL};
+static const tactic *const tactics[] = {&cpu_copy_tactic,      &cpu_map_tactic,       &cpu_softmax_tactic,
+                                        &cpu_row_tactic,       &cpu_depthwise_tactic, &cpu_winograd_tactic,
+                                        &cpu_gemm_tactic,      &cpu_attention_tactic, &cpu_onednn_tactic,
+                                        &cpu_int8_gemm_tactic, &cpu_int4_gemm_tactic, &cpu_scan_tactic,
+                                        &cpu_sort_tactic,      &cpu_scatter_tactic,   &cpu_random_tactic,
+                                        &cpu_suppress_tactic,  &cpu_roi_align_tactic, &cpu_fourier_tactic,
+                                        &cpu_recurrent_tactic, &reference_tactic,     NULL};
 
 static const backend cpu_backend = {.name = "cpu",
                                     .tactics = tactics,

@@ -189,6 +189,8 @@ void evaluator_run(const evaluator *e, const evaluation *with, const region *whe
     const int64_t end = where->row + where->rows;
     for (; at->row < end; at->row += at->rows)
         run_tiles_across(&f, width, min_i64(min_i64(height, end - at->row), locate(&f.tile, ROWS, at->row)));
+    if (e->streams)
+        e->kernels->finish_streams();
 }
 
 void evaluator_list_prefetches(const evaluator *e, const invocation *call, const region *where, prefetch_list *list) {

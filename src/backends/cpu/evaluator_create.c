@@ -2,6 +2,7 @@
 #include "backends/cpu/operation.h"
 
 #define TALL_TILE_COLUMNS 64
+#define STREAMED_COLUMNS_MIN 256
 
 static bool held_alike(dtype a, dtype b) {
     return a != INGOT_FLOAT64 && b != INGOT_FLOAT64 && held_as_float(a) == held_as_float(b);
@@ -45,6 +46,7 @@ static void compile_instruction(evaluator *e, const program *p, const int *numbe
         o->operands[k] = present ? numbers[i->operands[k]] : NO_OPERAND;
         o->operand_types[k] = present ? p->instructions[i->operands[k]].type : INGOT_DTYPE_NONE;
     }
+    e->has_rows |= i->kind == INSTRUCTION_ROW;
     e->has_bounds |= i->kind == INSTRUCTION_INSIDE;
     if (i->kind == INSTRUCTION_APPLY)
         o->apply = vector_code(e->kernels, o);
@@ -174,8 +176,8 @@ static void assign_registers(evaluator *e) {
     e->register_bytes = e->tile_points * widest;
 }
 
-status evaluator_create(const preparation *how, const program *p, const loop_order *order, const int *results,
-                        const evaluator **out) {
+static status create(const preparation *how, const program *p, const loop_order *order, const int *results,
+                     bool may_stream, const evaluator **out) {
     evaluator *e = ARENA_NEW(how->arena, evaluator, 1);
     TRY_ALLOC(e);
     e->kernels = cpu_of(how)->kernels;
@@ -187,8 +189,16 @@ status evaluator_create(const preparation *how, const program *p, const loop_ord
     assign_registers(e);
     arrange_loops(e, p, order);
     e->tile_columns = wants_tall_tiles(e, p) ? min_i64(e->tile_points, TALL_TILE_COLUMNS) : e->tile_points;
+    e->streams = may_stream && e->stored == INGOT_FLOAT32 && e->store_at.even && e->store_at.strides[COLUMNS][0] == 1 &&
+                 !e->has_bounds && min_i64(e->tile_columns, e->sizes[COLUMNS][0]) >= STREAMED_COLUMNS_MIN &&
+                 cpu_streams(how, e->store_buffer);
     *out = e;
     return NULL;
+}
+
+status evaluator_create(const preparation *how, const program *p, const loop_order *order, const int *results,
+                        const evaluator **out) {
+    return create(how, p, order, results, !results, out);
 }
 
 status evaluator_create_epilogue(const preparation *how, const step *s, int column_axis, const evaluator **out) {
@@ -199,7 +209,7 @@ status evaluator_create_epilogue(const preparation *how, const step *s, int colu
         else
             order.rows[order.row_count++] = n;
     }
-    return evaluator_create(how, &s->program, &order, NULL, out);
+    return create(how, &s->program, &order, NULL, false, out); /* the product fetches its target's lines early */
 }
 
 region evaluator_extent(const evaluator *e) {

@@ -12,6 +12,9 @@
  */
 #define TILE_ROWS_MAX 8
 
+/* A transpose is streamed this many columns at a time, so that each row's lines reach memory together. */
+#define STREAMED_BAND_COLUMNS 64
+
 /* Rows and columns of elements. A stride of zero repeats them. */
 typedef struct block {
     void *data;
@@ -143,6 +146,13 @@ typedef struct cell_step {
     /* NULL if the operation has no vector code. Bools are the floats 0 and 1. */ \
     X(apply_fn, find_apply, (elementwise_op op, dtype result)) \
     X(void, copy, (const block *from, const block *to, int64_t rows, int64_t columns)) \
+    /* Meanwhile asks for as many floats from `next`, which need not be a valid address. */ \
+    X(void, copy_run, (const float *from, float *to, int64_t count, uintptr_t next)) \
+    /* The same past the caches. Other threads may not see the result until this one has called `finish_streams`. */ \
+    X(void, stream, (const float *from, float *to, int64_t count, uintptr_t next)) \
+    /* Likewise, from a source whose row stride is 1. The target's rows are whole cache lines. */ \
+    X(void, stream_transposed, (const block *from, const block *to, int64_t rows, int64_t columns)) \
+    X(void, finish_streams, (void)) \
     /* Reads only where the mask is not zero, and gives zero elsewhere. */ \
     X(void, copy_masked, (const float *from, const float *mask, float *to, int64_t count)) \
     /* For 16-bit floats, and for int8 and uint8, which `narrow` takes as whole numbers in range. `widen` also takes bools. */ \
@@ -189,6 +199,7 @@ typedef struct cell_step {
 typedef struct cpu_kernels {
     const char *level;
     int lanes;
+    bool streams;      /* whether its streams do go past the caches */
     int panel_vectors; /* the most that `multiply` takes */
 
     CPU_KERNEL_TABLE(CPU_KERNEL_MEMBER)

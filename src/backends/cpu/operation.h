@@ -43,7 +43,9 @@ struct evaluator {
     int64_t tile_columns; /* at most */
     bool cuts_columns;    /* tiles stay inside one pass of the innermost column loop */
     bool has_bounds;      /* some operation is an INSIDE */
+    bool has_rows;        /* some operation is a ROW */
     bool stores;
+    bool streams; /* the store's rows of fp32 go past the caches */
     int store_buffer;
     dtype stored;
     address store_at;

@@ -3,6 +3,14 @@
 #include "ir/reference.h"
 #include "plan/reference.h"
 
+/* Far enough to hide the time that memory takes. */
+enum { BYTES_AHEAD = 4096, STREAMED_BYTES_MIN = 512 };
+
+typedef struct scatter_launch {
+    opaque_launch base;
+    bool streams;
+} scatter_launch;
+
 static bool accepts(const step *s) {
     return s->operands[0].type == s->output.type && s->operands[2].type == s->output.type;
 }
@@ -12,6 +20,14 @@ static inline void copy_element(void *to, const void *from, int64_t size_bytes) 
         memcpy(to, from, 4);
     else if (size_bytes == 8)
         memcpy(to, from, 8);
+    else
+        memcpy(to, from, (size_t)size_bytes);
+}
+
+static void copy_run(const opaque_job *job, char *to, const char *from, int64_t size_bytes) {
+    if (((const scatter_launch *)job->launch)->streams && size_bytes >= STREAMED_BYTES_MIN)
+        job->kernels->stream((const float *)from, (float *)to, size_bytes / (int64_t)sizeof(float),
+                             (uintptr_t)from + BYTES_AHEAD);
     else
         memcpy(to, from, (size_t)size_bytes);
 }
@@ -28,7 +44,7 @@ static void copy_data(const opaque_job *job) {
     for (int64_t row = 0; row < count / length; row++, to += length * size_bytes) {
         const char *from = (const char *)job_operand(job, 0) + row_offset(data, last, row) * size_bytes;
         if (stride == 1)
-            memcpy(to, from, (size_t)(length * size_bytes));
+            copy_run(job, to, from, length * size_bytes);
         else if (stride == 0 && !memcmp(from, &(int64_t){0}, (size_t)size_bytes))
             memset(to, 0, (size_t)(length * size_bytes));
         else
@@ -84,29 +100,41 @@ static bool scatter_row(const opaque_job *job, const view *targets, int64_t row)
             return false;
         char *place = to + (i * to_stride + (index < 0 ? index + extent : index) * axis_stride) * size_bytes;
         if (is_run)
-            memcpy(place, from, (size_t)(length * size_bytes));
+            copy_run(job, place, from, length * size_bytes);
         else
             combine(kind, type, size_bytes, place, from + i * from_stride * size_bytes);
     }
     return true;
 }
 
-static status prepare(const preparation *how, UNUSED const step *s, launch **out) {
-    return opaque_prepare(how, 0, 0, out);
+/* Single elements would each have to fetch a line that streaming had sent away, so only whole rows are streamed. */
+static status prepare(const preparation *how, const step *s, launch **out) {
+    const view *updates = &s->operands[2];
+    const int last = updates->shape.rank - 1;
+    const int64_t size_bytes = dtype_size(updates->type);
+    scatter_launch made = {{.device = cpu_of(how)}};
+    made.streams = s->attributes.scatter.kind == REDUCE_REPLACE && !s->operands[1].strides[last] &&
+                   size_bytes % (int64_t)sizeof(float) == 0 &&
+                   updates->shape.dims[last] * size_bytes >= STREAMED_BYTES_MIN &&
+                   !how->plan->buffers[s->output.buffer].updates && cpu_streams(how, s->output.buffer);
+    TRY_ALLOC(*out = arena_copy(how->arena, &made, sizeof made));
+    return NULL;
 }
 
 static status enqueue(launch *l, const invocation *call) {
-    const opaque_job job = {(opaque_launch *)l, l->step, .call = call};
+    const opaque_job job = {(opaque_launch *)l, l->step, call->queue->device->kernels, call};
     view targets = l->step->output;
     targets.shape = l->step->operands[2].shape;
     targets.strides[l->step->attributes.scatter.axis] = 0;
     copy_data(&job);
-    for (int64_t row = 0, rows = shape_elements(&targets.shape) / targets.shape.dims[targets.shape.rank - 1];
-         row < rows; row++)
-        if (!scatter_row(&job, &targets, row))
-            return step_reference(l->step, call->buffers,
-                                  call->queue->device->base.allocator); /* which names the index */
-    return NULL;
+    const int64_t rows = shape_elements(&targets.shape) / targets.shape.dims[targets.shape.rank - 1];
+    bool in_range = true;
+    for (int64_t row = 0; row < rows && in_range; row++)
+        in_range = scatter_row(&job, &targets, row);
+    if (((const scatter_launch *)l)->streams)
+        job.kernels->finish_streams();
+    /* The reference names the index. */
+    return in_range ? NULL : step_reference(l->step, call->buffers, call->queue->device->base.allocator);
 }
 
 OPAQUE_TACTIC(scatter, PRIMITIVE_SCATTER, accepts(s), prepare, enqueue);

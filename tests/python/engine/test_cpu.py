@@ -12,6 +12,7 @@ import pytest
 
 import ingot
 from conftest import ROOT
+from small_models import model_bytes
 
 MODEL = ROOT / "examples/demo/upscaler.onnx"
 SHAPE = (1, 3, 61, 83)
@@ -49,7 +50,7 @@ def test_a_wrong_level_is_refused(monkeypatch):
 def test_winograd_can_be_left_out():
     assert "cpu.winograd" in tactics(build(level=0))
     engine = build(level=0, exclude_tactics="cpu.winograd")
-    assert tactics(engine) <= {"cpu.gemm", "cpu.map"} and error(engine) < 1e-5
+    assert tactics(engine) <= {"cpu.gemm", "cpu.map", "cpu.copy"} and error(engine) < 1e-5
 
 
 def test_callers_share_the_pool_and_get_the_same_bits():
@@ -94,3 +95,40 @@ def test_the_benchmark_times_scaling(tmp_path):
     (figures,) = json.loads((tmp_path / "figures.json").read_text()).values()
     assert list(figures) == ["ingot", "one thread", "large"] and all(0 < x["error"] < 1e-5 for x in figures.values())
     assert "101x101, ms" in table and f"| {figures['one thread']['ms'] / figures['ingot']['ms']:.2f} |" in table
+
+
+def at_offset(shape, floats):
+    """An array of NaN that starts this many floats into a cache line."""
+    room = np.full(np.prod(shape) + 32, np.nan, np.float32)
+    return room[-room.ctypes.data % 64 // 4 + floats :][: np.prod(shape)].reshape(shape)
+
+
+@pytest.mark.parametrize("floats", [0, 4, 12])
+def test_a_streamed_transpose_may_start_inside_a_cache_line(floats):
+    x = np.random.default_rng(0).standard_normal((1040, 1031), np.float32)
+    model = model_bytes("(float[1040,1031] x) => (float[1031,1040] y) { y = Transpose(x) }")
+    y = at_offset(x.T.shape, floats)
+    ingot.build(model, device="cpu", level=0).run({"x": x}, outputs={"y": y})
+    np.testing.assert_array_equal(y, x.T)
+
+
+@pytest.mark.parametrize("rows", [50, 8200])
+def test_a_scatter_writes_its_output_itself(rows):
+    rng = np.random.default_rng(0)
+    x, u = rng.standard_normal((rows, 131), np.float32), rng.standard_normal((40, 131), np.float32)
+    i = np.arange(40)[:, None] % 30 - 5  # some count from the end, and the last of equal ones wins
+    graph = f"(float[{rows},131] x, int64[40,1] i, float[40,131] u) => (float[] y) {{ y = ScatterND(x, i, u) }}"
+    engine = ingot.build(model_bytes(graph), device="cpu", level=0)
+    expected = x.copy()
+    expected[i[:, 0]] = u
+    np.testing.assert_array_equal(engine.run({"x": x, "i": i, "u": u})["y"], expected)
+    assert [step["primitive"] for step in engine.describe()["steps"]] == ["scatter"]
+
+
+def test_a_gather_of_rows_reports_an_index_out_of_range():
+    engine = ingot.build(
+        model_bytes("(float[5,99] x, int64[4] i) => (float[] y) { y = Gather(x, i) }"), device="cpu", level=0
+    )
+    assert tactics(engine) == {"cpu.copy"}
+    with pytest.raises(ingot.Error, match="out of range"):
+        engine.run({"x": np.ones((5, 99), np.float32), "i": np.array([0, -5, 1, 5])})

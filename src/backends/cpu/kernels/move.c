@@ -1,5 +1,5 @@
 /* Copies, transposes and conversions of floats. */
-#include "backends/cpu/kernels/vector.h"
+#include "backends/cpu/kernels/square.h"
 
 typedef uint16_t halves __attribute__((vector_size(LANES * 2)));
 
@@ -24,25 +24,17 @@ static void copy_rows(block from, block to, int64_t rows, int64_t columns) {
     }
 }
 
-/* At most LANES each way. Interleaving the halves log2(LANES) times transposes a square. It asks for the square that is
- * two to the right, as the processor does not follow such strides. */
+/* At most LANES each way. It asks for the square that is two to the right, as the processor does not follow such
+ * strides. */
 static void transpose_square(const float *from, int64_t from_stride, float *to, int64_t to_stride, int64_t rows,
                              int64_t columns) {
-    vector lines[LANES], next[LANES];
+    vector lines[LANES];
     UNROLLED for (int n = 0; n < LANES; n++) {
         __builtin_prefetch(from + (n + 2 * LANES) * from_stride);
         __builtin_prefetch(to + n * to_stride + 2 * LANES, 1);
         lines[n] = n < columns ? load_part(from + n * from_stride, rows) : splat(0);
     }
-    UNROLLED for (int round = 0; round < __builtin_ctz(LANES); round++) {
-        UNROLLED for (int n = 0; n < LANES / 2; n++) {
-            next[2 * n] = SHUFFLE(lines[n], lines[n + LANES / 2], ZIP_LOW);
-            next[2 * n + 1] = SHUFFLE(lines[n], lines[n + LANES / 2], ZIP_HIGH);
-        }
-        UNROLLED for (int n = 0; n < LANES; n++) {
-            lines[n] = next[n];
-        }
-    }
+    transpose_lines(lines);
     UNROLLED for (int n = 0; n < LANES; n++) {
         if (n < rows)
             store_part(to + n * to_stride, lines[n], columns);
@@ -75,12 +67,18 @@ static void copy_every_second(block from, block to, int64_t rows, int64_t column
 /* Interleaves two runs, which may be the same one, as a pixel shuffle or an upsampling by two does. */
 static void copy_pairs(block from, block to, int64_t rows) {
     const float *first = from.data, *second = first + from.column_stride;
-    for (int64_t n = 0; n < rows; n += LANES) {
-        const int64_t lanes = min_i64(LANES, rows - n);
-        const vector a = load_part(first + n, lanes), b = load_part(second + n, lanes);
-        float *out = (float *)to.data + 2 * n;
+    const int64_t lanes = rows % LANES, whole = rows - lanes;
+    float *out = to.data;
+    for (int64_t n = 0; n < whole; n += LANES, out += 2 * LANES) {
+        const vector a = load(first + n), b = load(second + n);
+        __builtin_prefetch(first + n + AHEAD);
         __builtin_prefetch(out + AHEAD, 1);
         __builtin_prefetch(out + AHEAD + LANES, 1);
+        store(out, SHUFFLE(a, b, ZIP_LOW));
+        store(out + LANES, SHUFFLE(a, b, ZIP_HIGH));
+    }
+    if (lanes) {
+        const vector a = load_part(first + whole, lanes), b = load_part(second + whole, lanes);
         store_part(out, SHUFFLE(a, b, ZIP_LOW), min_i64(LANES, 2 * lanes));
         if (2 * lanes > LANES)
             store_part(out + LANES, SHUFFLE(a, b, ZIP_HIGH), 2 * lanes - LANES);
@@ -116,6 +114,16 @@ void AT_LEVEL(copy)(const block *source, const block *target, int64_t row_count,
         copy_scalar(turned(from), turned(to), columns, rows);
     else
         copy_scalar(from, to, rows, columns);
+}
+
+void AT_LEVEL(copy_run)(const float *from, float *to, int64_t count, uintptr_t next) {
+    int64_t n = 0;
+    for (; n + LANES <= count; n += LANES, next += sizeof(vector)) {
+        __builtin_prefetch((const void *)next);
+        store(to + n, load(from + n));
+    }
+    if (n < count)
+        store_part(to + n, load_part(from + n, count - n), count - n);
 }
 
 void AT_LEVEL(copy_masked)(const float *from, const float *mask, float *to, int64_t count) {

@@ -3,5 +3,8 @@
 
 #define CPU_KERNEL_ENTRY(result, name, parameters) .name = AT_LEVEL(name),
 
-const cpu_kernels AT_LEVEL(kernels) = {
-    .level = LEVEL_NAME, .lanes = LANES, .panel_vectors = PANEL_VECTORS, CPU_KERNEL_TABLE(CPU_KERNEL_ENTRY)};
+const cpu_kernels AT_LEVEL(kernels) = {.level = LEVEL_NAME,
+                                       .lanes = LANES,
+                                       .streams = STREAMS,
+                                       .panel_vectors = PANEL_VECTORS,
+                                       CPU_KERNEL_TABLE(CPU_KERNEL_ENTRY)};

@@ -96,6 +96,8 @@ INLINE vector with_sign(vector magnitude, vector of) {
 /* What each level defines:
  *   load_where            touches no memory where the mask is clear, and gives zero there
  *   load_part, store_part touch only the first `count` floats, which is at most LANES
+ *   stream_vector         stores an aligned vector past the caches, if STREAMS; stream_word stores 32 bits so, and
+ *                         stream_fence orders both before later stores
  *   larger, smaller       give `b` if either is NaN
  *   any                   whether any lane of a mask is set
  *   permute               lane n becomes lane order[n]
@@ -121,6 +123,7 @@ INLINE void store_part(float *to, vector value, int64_t count) {
     _mm512_mask_storeu_ps(to, (__mmask16)((1u << count) - 1), value);
 }
 
+#define stream_vector _mm512_stream_ps
 #define any(mask) (_mm512_movepi32_mask((__m512i)(mask)) != 0)
 #define larger _mm512_max_ps
 #define smaller _mm512_min_ps
@@ -169,6 +172,7 @@ INLINE void store_part(float *to, vector value, int64_t count) {
         _mm_store_ss(to + count - 1, rest);
 }
 
+#define stream_vector _mm256_stream_ps
 #define any(mask) (_mm256_movemask_ps((__m256)(mask)) != 0)
 #define larger _mm256_max_ps
 #define smaller _mm256_min_ps
@@ -273,6 +277,17 @@ INLINE words short_pairs(shorts x) {
 #define byte_quads(sums, a, b) ((sums) + short_pairs(byte_pairs(a, b)))
 #define IN_REGISTER(x) (void)(x)
 
+#endif
+
+#if defined(LEVEL_AVX512) || defined(LEVEL_AVX2)
+#define STREAMS true
+#define stream_word(to, bits) _mm_stream_si32((int *)(to), bits)
+#define stream_fence _mm_sfence
+#else
+#define STREAMS false
+#define stream_vector store
+#define stream_word(to, bits) memcpy(to, &(bits), sizeof(bits))
+#define stream_fence() (void)0
 #endif
 
 #ifndef LEVEL_AVX512
