@@ -116,6 +116,7 @@ CHECK(large_results_are_streamed) {
     check_tactics(c, ir_concat(g, (node *[]){FLOATS(1601, 131), FLOATS(1601, 530)}, 2, 1), "cpu.copy");
     check_tactics(c, ir_take(g, FLOATS(5, 771), check_input(c, INGOT_INT64, SHAPE(1401)), 0), "cpu.copy");
     check_tactics(c, ir_broadcast(g, FLOATS(1101, 1, 251, 1), SHAPE(1101, 2, 251, 2)), "cpu.copy");
+    check_tactics(c, ir_move_axis(g, FLOATS(701, 2, 777), 1, 2), "cpu.copy");
     check_tactics(c, ir_move_axis(g, FLOATS(3, 33, 10701), 1, 2), "cpu.copy");
     check_tactics(c, ir_move_axis(g, FLOATS(2, 464, 1131), 1, 2), "cpu.copy");
     node *x = FLOATS(1401, 771);

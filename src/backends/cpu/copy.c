@@ -19,6 +19,7 @@ typedef enum route {
     BY_CACHE,
     STREAMED_RUNS,   /* straight from each source's rows */
     STREAMED_UNITS,  /* put together on the stack first */
+    STREAMED_PAIRS,  /* two runs that take turns, as in an upsampling or a pixel shuffle */
     STREAMED_COLUMNS /* a transpose, a cache line of each row at a time */
 } route;
 
@@ -113,6 +114,8 @@ static void copy_box(const cursor *c, const instruction *source, int64_t row, in
     block from = block_at(c, source->buffer, &source->at, row, column);
     if (l->route == STREAMED_COLUMNS)
         stream_columns(l->kernels, from, to, rows, columns);
+    else if (l->route == STREAMED_PAIRS)
+        l->kernels->stream_pairs(from.data, (const float *)from.data + from.column_stride, to.data, rows);
     else if (l->route != STREAMED_RUNS)
         l->kernels->copy(&from, &to, rows, columns);
     for (int64_t n = 0; l->route == STREAMED_RUNS && n < rows; n++) {
@@ -265,6 +268,11 @@ static bool choose_route(const preparation *how, const program *p, copy_launch *
         l->unit_columns = STREAMED_BAND_COLUMNS;
         l->unit_rows = even_part(l->rows, TALL_UNIT_ROWS, LANES_MAX);
         return all.are_fast && streams && pitch % LANES_MAX == 0 && l->rows >= LANES_MAX;
+    }
+    const instruction *only = l->pieces.count == 1 ? l->pieces.sources[0] : NULL;
+    if (streams && all.are_fast && l->columns == 2 && pitch == 2 && only && row_stride(l, &only->at) == 1) {
+        l->route = STREAMED_PAIRS;
+        return true;
     }
     bool units_are_dense = l->unit_rows == 1 || (pitch == l->columns && l->unit_columns == l->columns);
     l->route = !streams ? BY_CACHE : all.are_long_runs ? STREAMED_RUNS : units_are_dense ? STREAMED_UNITS : BY_CACHE;

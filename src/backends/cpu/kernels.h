@@ -150,6 +150,8 @@ typedef struct cell_step {
     X(void, copy_run, (const float *from, float *to, int64_t count, uintptr_t next)) \
     /* The same past the caches. Other threads may not see the result until this one has called `finish_streams`. */ \
     X(void, stream, (const float *from, float *to, int64_t count, uintptr_t next)) \
+    /* Likewise, interleaving two runs of `count` floats, which may be the same one. */ \
+    X(void, stream_pairs, (const float *first, const float *second, float *to, int64_t count)) \
     /* Likewise, from a source whose row stride is 1. The target's rows are whole cache lines. */ \
     X(void, stream_transposed, (const block *from, const block *to, int64_t rows, int64_t columns)) \
     X(void, finish_streams, (void)) \

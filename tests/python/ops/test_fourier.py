@@ -6,7 +6,7 @@ import pytest
 from onnx_runtime_check import assert_close, build, node_model
 
 
-@pytest.mark.parametrize("length", [1, 2, 400, 61 * 14, 67, 4099, 1 << 15])
+@pytest.mark.parametrize("length", [1, 2, 400, 61 * 14, 67, 4099, 1 << 15, 61 * 45 * 13])
 @pytest.mark.parametrize(("dtype", "components", "inverse"), [("f", 1, 0), ("f", 2, 1), ("d", 2, 0)])
 def test_transform(any_device, length, dtype, components, inverse):
     x = np.random.default_rng(length).standard_normal((2, length, components)).astype(dtype)

@@ -26,6 +26,25 @@ void AT_LEVEL(stream)(const float *from, float *to, int64_t count, uintptr_t nex
     stream_each(from + n, to + n, count - n);
 }
 
+void AT_LEVEL(stream_pairs)(const float *first, const float *second, float *to, int64_t count) {
+    int64_t n = 0;
+    for (const int64_t head = unaligned_head(to, 2 * count); n < head; n++)
+        stream_each((n % 2 ? second : first) + n / 2, to + n, 1);
+    /* After an odd head, each vector starts with the second of a pair. */
+    const float *a = (n % 2 ? second : first) + n / 2, *b = (n % 2 ? first + 1 : second) + n / 2;
+    for (; n + 2 * LANES <= 2 * count; n += 2 * LANES, a += LANES, b += LANES) {
+        __builtin_prefetch(a + AHEAD);
+        stream_vector(to + n, SHUFFLE(load(a), load(b), ZIP_LOW));
+        stream_vector(to + n + LANES, SHUFFLE(load(a), load(b), ZIP_HIGH));
+    }
+    if (n + LANES <= 2 * count) {
+        stream_vector(to + n, SHUFFLE(load_part(a, LANES / 2), load_part(b, LANES / 2), ZIP_LOW));
+        n += LANES;
+    }
+    for (; n < 2 * count; n++)
+        stream_each((n % 2 ? second : first) + n / 2, to + n, 1);
+}
+
 /* One cache line of each of up to LANES rows. Meanwhile it asks for the same place in the next band. */
 INLINE void stream_lines(const float *from, int64_t from_stride, float *to, int64_t to_stride, int64_t rows) {
     vector lines[LANES_MAX / LANES][LANES];
