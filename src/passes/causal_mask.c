@@ -131,6 +131,17 @@ static bool is_exact(const analysis *a, const description *plane, dtype type) {
            is_small_whole_number(plane->slopes[KEY] * (double)a->sizes[KEY]);
 }
 
+/* Replaces a plane by its comparison with zero, if that is the same at every point. */
+static bool compare_whole_plane(const analysis *a, elementwise_op op, description *plane) {
+    double least = plane->near, greatest = plane->near, limit = op == OP_LESS ? -1 : 0;
+    for (int i = QUERY; i <= KEY; i++)
+        *(plane->slopes[i] < 0 ? &least : &greatest) += plane->slopes[i] * (double)(a->sizes[i] - 1);
+    if (least <= limit && greatest > limit)
+        return false;
+    *plane = (description){.near = greatest <= limit, .far = greatest <= limit};
+    return true;
+}
+
 static bool combine_planes(const analysis *a, const node *n, const description *operands, description *out) {
     elementwise_op op = n->attributes->elementwise.op;
     for (int i = 0; i < n->input_count; i++)
@@ -141,6 +152,8 @@ static bool combine_planes(const analysis *a, const node *n, const description *
     out->near = out->far = out->near + sign * operands[1].near;
     for (int i = QUERY; i <= KEY; i++)
         out->slopes[i] += sign * operands[1].slopes[i];
+    if ((op == OP_LESS || op == OP_LESS_EQUAL) && compare_whole_plane(a, op, out))
+        return true;
     if (op == OP_CAST || op == OP_ADD || op == OP_SUB)
         return is_exact(a, out, n->type);
     if ((op != OP_LESS && op != OP_LESS_EQUAL) || fabs(out->slopes[KEY]) != 1 ||
@@ -201,17 +214,25 @@ static bool describe(analysis *a, const node *n, const frame *at, description *o
     }
 }
 
-bool match_causal_mask(node *bias, int64_t *offset, double *masked) {
+static bool describe_mask(node *bias, description *out) {
     int rank = bias->shape.rank;
     analysis a = {{bias->shape.dims[rank - 2], bias->shape.dims[rank - 1]}};
     for (int axis = 0; axis < rank - 2; axis++)
         if (node_unbroadcast(bias)->shape.dims[axis] > 1)
             return false;
+    return bias->constant && describe(&a, bias, &(frame){.axes = {rank - 2, rank - 1}}, out);
+}
+
+bool match_causal_mask(node *bias, int64_t *offset, double *masked) {
     description found;
-    if (!bias->constant || !describe(&a, bias, &(frame){.axes = {rank - 2, rank - 1}}, &found) || !found.steps ||
-        found.near != 0)
+    if (!describe_mask(bias, &found) || !found.steps || found.near != 0)
         return false;
     *offset = found.diagonal;
     *masked = found.far;
     return true;
+}
+
+bool match_empty_mask(node *bias) {
+    description found;
+    return describe_mask(bias, &found) && is_flat(&found) && found.near == 0 && found.far == 0;
 }

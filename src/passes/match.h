@@ -16,6 +16,8 @@ bool match_close(double written, double exact, dtype type);
 
 /* Whether a constant bias [..., queries, keys] is zero up to a diagonal, and one value `masked` past it. */
 bool match_causal_mask(node *bias, int64_t *offset, double *masked);
+/* Whether a constant mask is proved to add zero everywhere. */
+bool match_empty_mask(node *bias);
 
 /* Each returns an equal value built on the primitive that `n` spells out, or NULL. */
 node *recognise_activation(graph *g, node *n);

@@ -207,7 +207,7 @@ static void extract_causal(attention *a, known_mask *known) {
             (known->masked == -INFINITY || (a->term_count == 1 && known->masked <= MASKING_SCORE * 0.99))) {
             a->how.causal = true;
             a->how.causal_offset = known->offset;
-        } else if (!node_equals(term, 0)) {
+        } else if (!node_equals(term, 0) && !match_empty_mask(term)) {
             a->terms[count++] = term;
         }
     }

@@ -202,6 +202,31 @@ def test_sizes_that_depend_on_data(device):
             assert_same(fast(x), function(x))
 
 
+def test_a_cache_that_holds_text_or_a_tensor_does_not_break_the_graph(builds):
+    def function(x):
+        cache = ["empty"]
+        for _ in range(3):
+            x = x + 1 if cache[0] == "empty" else x * (cache[0] == 1.0) + (2 if cache[0] != "empty" else 5)
+            cache[0] = x
+        return x
+
+    x = torch.arange(4.0)
+    assert_same(compiled(function)(x), function(x))
+    assert len(builds) == 1
+
+
+def test_an_attention_mask_that_hides_nothing_is_dropped(builds):
+    class Attention(nn.Module):
+        def forward(self, x):
+            places = torch.arange(x.shape[-2])
+            everything, some = (places[:, None] >= 0).expand(-1, len(places)), (places >= 1).expand(len(places), -1)
+            return [F.scaled_dot_product_attention(*x, mask) for mask in (everything, some)]
+
+    planned_for_a_gpu(Attention(), torch.randn(3, 1, 2, 80, 16))
+    steps = [step for step in builds[0].describe()["steps"] if step["primitive"] == "attention"]
+    assert [len(step["inputs"]) for step in steps] == [3, 4]
+
+
 def test_gradients_run_in_pytorch(builds):
     model, x = nn.Linear(3, 2), torch.randn(4, 3)
     with torch.enable_grad(), pytest.warns(ingot.IngotWarning, match="needs gradients"):

@@ -20,6 +20,9 @@ from ingot.torch._backend.operators import decompositions
 from ingot.torch._backend.programs import Programs
 from ingot.torch._backend.segment import IS_WEIGHT
 from ingot.torch._backend.simplify import upsample_without_widening
+from ingot.torch._backend.tracing import compare_tensors_with_text
+
+compare_tensors_with_text()  # PyTorch imports this package before it traces
 
 _DECIDED_BY_PYTORCH = ("arch", "borrow", "io_type", "optional", "pad", "refittable", "shape", "shapes")
 
