@@ -18,6 +18,7 @@ from ingot import _options
 from ingot._errors import Error
 from ingot.torch._backend.operators import decompositions
 from ingot.torch._backend.programs import Programs
+from ingot.torch._backend.resizing import resize_in_two_passes
 from ingot.torch._backend.segment import IS_WEIGHT
 from ingot.torch._backend.simplify import upsample_without_widening
 from ingot.torch._backend.tracing import compare_tensors_with_text
@@ -66,6 +67,7 @@ def compile_graph(
     if _needs_gradients(module):
         _warn_of_gradients()
         return module.forward
+    resize_in_two_passes(module)
     compiler = aot_autograd(
         fw_compiler=_train_in_pytorch,
         inference_compiler=functools.partial(_infer, options),
