@@ -245,6 +245,8 @@ static dtype reads_as(const node *n, int input, const precision_facts *facts) {
         return input == 3 ? INGOT_DTYPE_NONE : n->operand;
     if (n->op->traits & PRIMITIVE_IS_DENSE)
         return n->inputs[input]->type;
+    if (node_applies(n, OP_CAST) && dtype_is_half(n->type) && n->inputs[0]->type == INGOT_FLOAT32)
+        return n->type;
     if (accumulates(n) && node_is(n->inputs[input], PRIMITIVE_ELEMENTWISE))
         return INGOT_FLOAT32;
     return only_moves(n) && !facts->has_other_user ? facts->wanted : INGOT_DTYPE_NONE;

@@ -71,6 +71,7 @@ static status find_given(planner *p, node *n, view **out) {
         return planner_constant(p, n, node_is(n, PRIMITIVE_CONSTANT) ? n->type : n->storage, NULL, out);
     buffer added = {.kind = BUFFER_INPUT, .index = n->attributes->input.index, .borrowed = n->fixed};
     TRY(add_dense(p, added, n->type, &n->shape, NULL, out));
+    p->plan->borrows_weights |= n->fixed;
     TRY_ALLOC(n->fixed || LIST_PUSH(&p->scratch, &p->inputs, *out));
     return NULL;
 }

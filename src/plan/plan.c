@@ -83,16 +83,40 @@ static void scatter_into_output(planner *p, node *n) {
     facts->eager = true;
 }
 
+/* Borrowed filters that are cut up or padded several times on their way to convolutions are first made channels-last,
+ * once, so that each of those steps reads whole vectors. */
+static status lay_out_shared_filters(planner *p, node *n) {
+    enum { CHANNELS = 1, USES_MIN = 3 };
+    value_facts *facts = facts_of(p, n);
+    if (!node_is(n, PRIMITIVE_INPUT) || !n->fixed || n->shape.rank < 4 || facts->innermost != CHANNELS ||
+        facts->is_operand || facts->use_count < USES_MIN || !p->options->target.lays_out_weights || !node_elements(n))
+        return NULL;
+    int order[RANK_MAX];
+    order_by_keys(n->shape.rank, (int64_t[RANK_MAX]){0}, order);
+    order_move_last(n->shape.rank, order, CHANNELS);
+    view *given, *copy;
+    TRY(planner_find(p, n, &given));
+    if (view_is_dense(given, order))
+        return NULL;
+    TRY(planner_allocate(p, n->type, &n->shape, order, &copy));
+    TRY(planner_write(p, n, copy));
+    facts->place = copy;
+    return NULL;
+}
+
 static status emit_all(planner *p) {
     for (size_t i = 0; i < p->order.count; i++) {
         node *n = node_list_walk(&p->order, i, 1);
         view *place;
         scatter_into_output(p, n);
+        TRY(lay_out_shared_filters(p, n));
         if (facts_of(p, n)->eager)
             TRY(planner_materialise(p, n, &place));
         for (const pending_output *output = facts_of(p, n)->outputs; output; output = output->next)
             TRY(planner_write(p, output->value, &output->target));
     }
+    if (p->options->target.overlaps_steps && p->plan->borrows_weights)
+        TRY(planner_advance_weight_steps(p));
     if (p->options->target.copies_static_inputs)
         TRY(planner_copy_static_inputs(p));
     plan *made = p->plan;

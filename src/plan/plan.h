@@ -72,6 +72,8 @@ typedef struct step {
     bool borrows_weights;  /* a convolution or matmul whose second operand is made from borrowed weights, or unpacked to
                               bytes */
     int workspace;         /* an arena buffer for this step alone, empty until its tactic asks for more */
+    /* It reads nothing but weights, and what other such steps made. Set only if the target overlaps steps. */
+    bool reads_only_weights;
     /* Names of the ONNX nodes computed here, in graph order. They outlive the plan. */
     int origin_count;
     const char **origins;
@@ -82,8 +84,9 @@ typedef struct plan {
     size_t step_count, buffer_count;
     step *steps;
     buffer *buffers;
-    int64_t arena_bytes; /* set by plan_assign_memory */
-    bool overlaps_steps; /* as its target does */
+    int64_t arena_bytes;  /* set by plan_assign_memory */
+    bool overlaps_steps;  /* as its target does */
+    bool borrows_weights; /* some input is borrowed weights */
 } plan;
 
 typedef struct plan_options {

@@ -104,6 +104,9 @@ MUST_USE status planner_write(planner *p, node *n, const view *target);
 /* static_inputs.c */
 MUST_USE status planner_copy_static_inputs(planner *p);
 
+/* weight_steps.c */
+MUST_USE status planner_advance_weight_steps(planner *p);
+
 /* operands.c */
 /* How the axes of a product node map to those of its step, which for a matmul are fewer. */
 typedef struct product_axes {

@@ -151,8 +151,9 @@ static status open_flags(queue *l) {
     TRY(driver_check(api, api->host_device_address(&l->flags_address, flags, 0), "mapping host memory"));
     for (size_t i = 0; i < COUNT_OF(addresses); i++)
         addresses[i] = ((struct queue_flags *)l->flags_address)->nonfinite + i;
-    TRY(allocate(d, sizeof addresses, &slots));
+    TRY(allocate(d, sizeof addresses + 1, &slots));
     l->watch_slots = slots;
+    l->spare_byte = l->watch_slots + sizeof addresses;
     TRY(copy(d, slots, (const void *)addresses, sizeof addresses, COPY_TO_DEVICE, l->stream));
     return wait_for(d, l->stream);
 }

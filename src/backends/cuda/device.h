@@ -54,6 +54,7 @@ struct queue {
     } * flags; /* in host memory that the device can write */
     void *flags_address;
     char *watch_slots; /* in device memory: the address of each `nonfinite` flag, or NULL once it is raised */
+    char *spare_byte;  /* in device memory, after those; nothing reads it */
 
     launch_mode mode;
     void **nodes; /* the next to store or to update */

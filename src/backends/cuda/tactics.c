@@ -15,6 +15,7 @@ const tactic *const cuda_tactics[] = {
     &sm80_narrow_conv_tactic,
     &sm80_conv_tactic,
     &depthwise_tactic,
+    &deinterleave_tactic,
     &map_tiled_tactic,
     &map_tactic,
     &group_norm_tactic,

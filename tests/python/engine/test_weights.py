@@ -149,6 +149,63 @@ def test_each_run_reads_the_borrowed_weights_as_they_are(tactic, dtype, device):
         assert (y - expected[run % 2]).abs().max() <= 2e-3 * expected[run % 2].max()
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("captures", [False, True], ids=["plain", "captured"])
+@pytest.mark.parametrize("tactic", PRODUCTS)
+def test_a_run_waits_for_the_engine_that_is_writing_its_weights(tactic, captures):
+    """That engine's kernel lets the next one start early, and takes long enough for it to."""
+    _, x, w, formula = PRODUCTS[tactic]
+    writer = ingot.build(
+        model_bytes(
+            f"(float16{[200, *w]} v) => (float16[] w) <int64[1] a = {{0}}> {{ w = ReduceMax<keepdims=0>(v, a) }}"
+        ),
+        level=0,
+    )
+    engine = borrowing(tactic, "float16", device="cuda")
+    x, b, w = (torch.randn(shape, device="cuda").half() for shape in (x, w[:1], w))
+    sources, held = [(sign * w).expand(200, *w.shape).contiguous() for sign in (-1, 1)], torch.empty_like(w)
+
+    def run():
+        return [engine.run({"x": x, "b": b, **writer.run({"v": v}, outputs={"w": held})})["y"] for v in sources * 5]
+
+    found = run()
+    if captures:
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            found = run()
+        graph.replay()
+    for y, v in zip(found, sources * 5, strict=True):
+        expected = formula(x.float(), v[0].float(), b.float()).relu()
+        assert (y - expected).abs().max() <= 2e-3 * expected.max()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("dtype", "precision"), [("float16", "fp16"), ("bfloat16", "bf16"), ("float", "fp16")])
+@pytest.mark.parametrize("shape", [(40, 24, 3, 3), (16, 1000, 2, 2), (24, 8, 4, 4), (136, 72, 1, 3)], ids=str)
+def test_filters_are_repacked_exactly(shape, dtype, precision):
+    """Small whole numbers make every sum exact."""
+    size = [1, shape[1], 9, 9]
+    graph = f"({dtype}{size} x, {dtype}{list(shape)} w) => ({dtype}[] y) {{ y = Conv<dilations=[2,2]>(x, w) }}"
+    engine = ingot.build(model_bytes(graph), device="cuda", precision=precision, borrow="w", level=0)
+    assert "cuda.deinterleave" in [step["tactic"] for step in engine.describe()["steps"]]
+    x, w = (torch.randint(-1, 2, each).float() for each in (size, shape))
+    y = engine.run({"x": x.to("cuda", getattr(torch, dtype)), "w": w.to("cuda", getattr(torch, dtype))})["y"]
+    assert torch.equal(y.cpu(), F.conv2d(x, w, dilation=2).to(y.dtype))
+
+
+def test_steps_on_weights_go_ahead_of_the_products_before_them():
+    nodes = "a = Conv<pads=[1,1,1,1]>(x, w1)  b = Conv<pads=[1,1,1,1]>(a, w2)  y = Conv(b, w3)"
+    inputs = ", ".join(f"float16[24,24,3,3] w{n}" for n in (1, 2, 3))
+    model = model_bytes(f"(float16[1,24,6,6] x, {inputs}) => (float16[] y) {{ {nodes} }}")
+    engine = ingot.build(model, device="reference", borrow="w*", level=0)
+    assert [step["output"]["shape"] for step in engine.describe()["steps"][:3]] == [[24, 24, 3, 3]] * 3
+    x, *filters = (torch.randn(each.shape).half() / 8 for each in engine.inputs)
+    y = engine.run({"x": x, "w1": filters[0], "w2": filters[1], "w3": filters[2]})["y"]
+    expected = F.conv2d(
+        F.conv2d(F.conv2d(x.float(), filters[0].float(), padding=1), filters[1].float(), padding=1), filters[2].float()
+    )
+    assert (y - expected).norm() <= 2e-3 * expected.norm()
+
+
 def test_borrowing_is_stored_and_names_inputs():
     engine = borrowing("cuda.depthwise", "float", device="cpu")
     assert ingot.load(engine.to_bytes(), device="cpu").describe()["options"]["borrow"] == ["w", "b"]

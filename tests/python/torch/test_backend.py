@@ -111,6 +111,30 @@ def test_operators(function, device, builds, caplog):
     assert (len(builds), notices(caplog)) == (1, [])
 
 
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=["planar", "channels last"])
+def test_bilinear_resizing(device, layout, builds, caplog):
+    sizes = [{"size": (11, 5)}, {"size": (6, 13)}, {"size": 1}, {"size": (6, 8)}, {"scale_factor": (1.1, 1.7)}]
+    sizes += [{"scale_factor": 0.6}, {"scale_factor": 1.1}, {"scale_factor": 1.7, "recompute_scale_factor": True}]
+
+    def function(x):
+        return [F.interpolate(x, mode="bilinear", align_corners=a, **size) for size in sizes for a in (False, True)]
+
+    x = torch.randn(2, 4, 6, 8, device=device).contiguous(memory_format=layout)
+    assert_same(compiled(function)(x), function(x))
+    assert (len(builds), notices(caplog)) == (1, [])
+
+
+def test_bilinear_resizing_follows_sizes(device):
+    def function(x):
+        doubled = F.interpolate(x, scale_factor=2, mode="bilinear", align_corners=True)
+        return doubled, F.interpolate(x, (x.shape[3] + 1, 7), mode="bilinear")
+
+    fast = compiled(function, dynamic=True)
+    for shape in (2, 3, 5, 4), (2, 3, 7, 9):
+        x = torch.randn(shape, device=device)
+        assert_same(fast(x), function(x))
+
+
 def test_a_scalar_is_not_rounded_to_16_bits(device):
     x = torch.full((8,), 1000.0, device=device, dtype=torch.float16)
     assert torch.equal(compiled(lambda x: x * 1e-8)(x), x * 1e-8)
@@ -255,6 +279,16 @@ def test_upsampling_joins_the_convolution_after_it(builds):
     planned_for_a_gpu(layers, torch.randn(1, 128, 3, 3))
     convolutions = [step for step in builds[0].describe()["steps"] if step["primitive"] == "conv"]
     assert [step["inputs"][1]["shape"] for step in convolutions] == [[8, 128, 2, 2]] * 4
+    assert [step["output"]["shape"] for step in builds[0].describe()["steps"]].count([8, 128, 3, 3]) == 1
+
+
+def test_a_value_that_is_only_read_in_16_bits_is_stored_so(builds):
+    class Shifted(nn.Linear):
+        def forward(self, x):
+            return super().forward(F.layer_norm(x.float(), (16,)).roll(3, 0).half())
+
+    planned_for_a_gpu(Shifted(16, 16), torch.randn(10, 16))
+    assert {step["output"]["dtype"] for step in builds[0].describe()["steps"]} == {"float16"}
 
 
 def test_written_out_attention_in_16_bits_is_one_step(builds):
@@ -281,6 +315,37 @@ def test_a_captured_call_follows_its_input_and_weights():
     x.normal_(), model[0].weight.neg_()
     graph.replay()
     torch.testing.assert_close(y, model(x), rtol=1e-2, atol=2e-3)
+
+
+class Decoder(nn.Module):
+    """Has each kind of step that runs beside others: repacked and rewritten filters, and projections of one value."""
+
+    def __init__(self):
+        super().__init__()
+        self.up = nn.Sequential(
+            nn.Conv2d(64, 128, 3, padding=1), nn.Upsample(scale_factor=2.0), nn.Conv2d(128, 128, 3, padding=1)
+        )
+        self.projections = nn.ModuleList(nn.Linear(128, 128) for _ in range(3))
+
+    def forward(self, x):
+        tokens = self.up(x).flatten(2).mT[:, None]
+        return F.scaled_dot_product_attention(*(each(tokens) for each in self.projections)) + tokens[..., :1, :]
+
+
+@pytest.mark.gpu
+def test_a_captured_call_keeps_its_place_among_other_work_and_follows_every_weight():
+    model = Decoder().cuda().half()
+    fast, x = compiled(model), torch.randn(4, 64, 32, 32, device="cuda").half()
+    fast(x)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        first = fast(x * 2) + 1
+        model.up[0].weight.neg_()
+        second = fast(x.flip(0)) + 1
+    for weight in model.parameters():
+        x.normal_(), weight.data.mul_(-1.1)
+        expected = model(x * 2) + 1
+        graph.replay()
+        torch.testing.assert_close((first, second), (expected, model(x.flip(0)) + 1), rtol=1e-2, atol=1e-2)
 
 
 RANK = """

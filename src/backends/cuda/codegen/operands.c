@@ -60,3 +60,7 @@ bool step_has_constant_weights(const preparation *how, const step *s) {
 bool step_has_weights(const preparation *how, const step *s) {
     return s->borrows_weights || step_has_constant_weights(how, s);
 }
+
+bool step_follows_its_weights(const preparation *how, const step *s) {
+    return s->borrows_weights && !how->plan->buffers[s->operands[1].buffer].borrowed;
+}

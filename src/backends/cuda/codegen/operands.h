@@ -12,8 +12,10 @@ view operand_in_pairs(const step *s, int index);
 void product_print_types(text *to, const step *s);
 /* Whether the step is a product whose second operand is constant, which a kernel may fetch before its pdl_wait. */
 bool step_has_constant_weights(const preparation *how, const step *s);
-/* The same, or it is borrowed weights. An earlier kernel may be writing those, so they are fetched after the wait. */
+/* The same, or it is borrowed weights. */
 bool step_has_weights(const preparation *how, const step *s);
+/* Whether an earlier step of the run makes those weights, so that a kernel must fetch them after its pdl_wait. */
+bool step_follows_its_weights(const preparation *how, const step *s);
 /* Whether the step should go through its result from the end, to start on what the step before left in L2. */
 bool step_goes_backwards(const preparation *how, const step *s);
 

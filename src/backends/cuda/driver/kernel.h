@@ -38,7 +38,8 @@ static inline cuda_grid cuda_grid_of(int64_t blocks, int threads, int64_t shared
 }
 
 /* A kernel takes one struct by value, of at most 4 KB. From sm_90 on it is launched with programmatic dependent launch
- * (PDL), so every thread calls pdl_wait() (codegen/common.cuh) before it touches global memory that is not constant. */
+ * (PDL), so every thread calls pdl_wait() (codegen/common.cuh) before it touches global memory, but for weights that no
+ * step writes. */
 MUST_USE status cuda_kernel_launch(const cuda_kernel *kernel, const cuda_grid *grid, const void *arguments,
                                    const invocation *where);
 

@@ -119,7 +119,6 @@ static int64_t divide_work(const step *s, patch p, depthwise_arguments *out) {
         .bands = fast_divmod_make(bands),
         .images = (uint32_t)s->result.dims[0],
         .block_patches = (uint32_t)block_patches,
-        .borrows_weights = s->borrows_weights,
     };
     return blocks;
 }
@@ -132,6 +131,7 @@ static status build(sequence *to, const step *s, const char *config) {
     cuda_grid grid = cuda_grid_of(suits ? divide_work(s, p, &a) : 0, DEPTHWISE_THREADS, 0, 1);
     if (!grid.blocks[0])
         return unsuited("not a depthwise convolution that suits this patch");
+    a.waits_for_weights = step_follows_its_weights(to->with, s);
     const int64_t *taps = s->operands[1].shape.dims + 2, *strides = s->attributes.conv.strides;
     kernel_field fields[] = {{&a.input, location_of(&s->operands[0])}, {&a.weights, location_of(&s->operands[1])}};
     text source = {.allocator = to->with->device->allocator};

@@ -104,7 +104,7 @@ extern "C" __global__ void __launch_bounds__(DEPTHWISE_THREADS)
     uint32_t block = blockIdx.x, patch = threadIdx.x;
     const int first_channel = take_remainder(block, p.slabs) * p.lanes.size * V;
     const int lane_channel = take_remainder(patch, p.lanes) * V, channel = first_channel + lane_channel;
-    if (p.borrows_weights)
+    if (p.waits_for_weights)
         pdl_wait();
     load_weights(p, first_channel, weights);
     __syncthreads();

@@ -17,5 +17,5 @@ typedef struct depthwise_arguments {
     depthwise_axis y, x;
     fast_divmod slabs, lanes;             /* a slab has `lanes` vectors of channels */
     fast_divmod band_rows, across, bands; /* in patches */
-    uint32_t images, block_patches, borrows_weights;
+    uint32_t images, block_patches, waits_for_weights;
 } depthwise_arguments;

@@ -7,7 +7,8 @@ enum { WINDOW = 64 };
 /* Each branch that runs beside others adds to the host's time to launch the graph, which tells in a short run. */
 enum { SHORT_PLAN_BRANCHES_MAX = 6 };
 #define SHORT_PLAN_BYTES 2e9
-/* A step that moves more than this fills the GPU, and gains nothing from company. */
+/* A step that moves more than this fills the GPU, and gains nothing from company. Two kinds gain all the same,
+ * by filling the gaps at another's ends: steps on weights, and projections of one value that were not merged. */
 #define SMALL_STEP_BYTES 8e6
 
 typedef uint64_t step_set;
@@ -22,6 +23,7 @@ typedef struct region {
 typedef struct captured_step {
     LIST(region) regions;
     bool large;
+    int projected; /* the buffer of a matmul's first operand; else -1 */
     step_set ancestors;
     LIST(void *) ends; /* the nodes that its followers wait for */
 } captured_step;
@@ -43,10 +45,21 @@ int branches_limit(const plan *p) {
     return bytes < SHORT_PLAN_BYTES ? SHORT_PLAN_BRANCHES_MAX : WINDOW;
 }
 
-status branches_create(cuda_device *d, const plan *p, int limit, arena *scratch, branches **out) {
+static status note_ends(branches *b, captured_step *of, void *stream) {
+    int state;
+    void *const *latest = NULL;
+    size_t count = 0;
+    TRY(driver_check(b->api, b->api->capture_info(stream, &state, NULL, NULL, &latest, &count), "reading a capture"));
+    of->ends.count = 0;
+    for (size_t i = 0; i < count; i++)
+        TRY_ALLOC(LIST_PUSH(b->scratch, &of->ends, latest[i]));
+    return NULL;
+}
+
+status branches_create(cuda_device *d, const plan *p, int limit, void *stream, arena *scratch, branches **out) {
     TRY_ALLOC(*out = ARENA_NEW(scratch, branches, 1));
     **out = (branches){.api = &d->api, .plan = p, .scratch = scratch, .limit = limit};
-    return NULL;
+    return note_ends(*out, &(*out)->start, stream);
 }
 
 static void add_region(void *user, int used, bool written) {
@@ -66,7 +79,7 @@ static bool conflict(const captured_step *a, const captured_step *b) {
             if ((x->written || y->written) && x->space == y->space && x->begin < y->end && y->begin < x->end)
                 return true;
         }
-    return a->large && b->large;
+    return a->large && b->large && (a->projected < 0 || a->projected != b->projected);
 }
 
 static bool append_ends(branches *b, captured_step *to, const captured_step *from) {
@@ -116,7 +129,8 @@ status branches_before_step(branches *b, size_t index, void *stream) {
         TRY(branches_join(b, stream));
     const step *s = &b->plan->steps[index];
     b->current = &b->steps[b->count];
-    *b->current = (captured_step){.large = step_bytes(s) > SMALL_STEP_BYTES};
+    *b->current = (captured_step){.large = step_bytes(s) > SMALL_STEP_BYTES && !s->reads_only_weights,
+                                  .projected = s->op && s->op->id == PRIMITIVE_MATMUL ? s->operands[0].buffer : -1};
     step_visit_buffers(s, add_region, b);
     add_region(b, s->workspace, true);
     TRY_ALLOC(!b->failed);
@@ -127,13 +141,6 @@ status branches_before_step(branches *b, size_t index, void *stream) {
 }
 
 status branches_after_step(branches *b, void *stream) {
-    int state;
-    void *const *latest = NULL;
-    size_t count = 0;
-    TRY(driver_check(b->api, b->api->capture_info(stream, &state, NULL, NULL, &latest, &count), "reading a capture"));
-    b->current->ends.count = 0;
-    for (size_t i = 0; i < count; i++)
-        TRY_ALLOC(LIST_PUSH(b->scratch, &b->current->ends, latest[i]));
     b->count++;
-    return NULL;
+    return note_ends(b, b->current, stream);
 }

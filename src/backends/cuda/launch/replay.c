@@ -108,7 +108,7 @@ static status capture_step(replay *r, const plan *p, size_t index, launch *l, co
 static status capture_steps(replay *r, const plan *p, const segment *s, launch *const *launches,
                             const invocation *where, arena *scratch) {
     branches *order;
-    TRY(branches_create(r->device, p, r->branch_limit, scratch, &order));
+    TRY(branches_create(r->device, p, r->branch_limit, where->stream, scratch, &order));
     for (size_t i = s->first; i < s->end; i++) {
         TRY(branches_before_step(order, i, where->stream));
         TRY(capture_step(r, p, i, launches[i], where));
@@ -200,11 +200,27 @@ static status run_again(replay *r, launch *const *launches, const invocation *wh
     return NULL;
 }
 
+/* Kernels fetch borrowed weights before their pdl_wait, as they do constants, and a whole chain of kernels may have
+ * started early. None starts before a memset has ended, nor that before what the caller has enqueued. Launching a graph
+ * waits in the same way. */
+static status wait_for_caller(const plan *p, const invocation *where) {
+    const driver *api = &where->queue->device->api;
+    return p->borrows_weights
+               ? driver_check(api, api->fill(where->queue->spare_byte, 0, 1, where->stream), "ordering a run")
+               : NULL;
+}
+
+static bool starts_with_graph(const replay *r) {
+    return r && r->segments.count && r->segments.items[0].executable;
+}
+
 static status run_in_order(const plan *p, launch *const *launches, const invocation *where, replay **recorded) {
     queue *on = where->queue;
     const driver *api = &on->device->api;
     if (on->has_run && (on->last_stream != where->stream || (uintptr_t)where->stream == STREAM_PER_THREAD))
         TRY(driver_check(api, api->stream_wait_event(where->stream, on->finished, 0), "ordering two runs"));
+    if (!recorded || !starts_with_graph(*recorded))
+        TRY(wait_for_caller(p, where));
     /* Under a profiler every step is launched by name. */
     status failure = !recorded || on->device->profiler.push ? enqueue_range(launches, 0, p->step_count, where)
                      : *recorded                            ? run_again(*recorded, launches, where)
@@ -214,12 +230,38 @@ static status run_in_order(const plan *p, launch *const *launches, const invocat
     return status_first(failure, driver_check(api, api->event_record(on->finished, where->stream), "ending a run"));
 }
 
+static status capture_as_branches(const plan *p, launch *const *launches, const invocation *where, arena *scratch) {
+    branches *order;
+    TRY(branches_create(where->queue->device, p, branches_limit(p), where->stream, scratch, &order));
+    status failure = NULL;
+    for (size_t i = 0; i < p->step_count && !failure; i++) {
+        failure = branches_before_step(order, i, where->stream);
+        failure = failure ? failure : enqueue_step(launches[i], where);
+        failure = failure ? failure : branches_after_step(order, where->stream);
+    }
+    return status_first(failure, branches_join(order, where->stream));
+}
+
+/* A call may touch memory that its step does not name, so a plan that has one stays a chain. */
+static status run_captured(const plan *p, launch *const *launches, const invocation *where) {
+    TRY(wait_for_caller(p, where));
+    bool is_chain = p->step_count < 2;
+    for (size_t i = 0; i < p->step_count; i++)
+        is_chain |= launches[i]->tactic->makes_calls || launches[i]->tactic->on_host;
+    if (is_chain)
+        return enqueue_range(launches, 0, p->step_count, where);
+    arena scratch = {.allocator = where->queue->device->base.allocator};
+    status failure = capture_as_branches(p, launches, where, &scratch);
+    arena_release(&scratch);
+    return failure;
+}
+
 status cuda_run(const plan *p, launch *const *launches, const invocation *where, replay **recorded) {
     cuda_device *d = where->queue->device;
     if (!d->base.runs)
         return status_make(INGOT_DEVICE_ERROR, "an engine opened with --arch cannot run");
     thread_state entered = cuda_enter(d);
-    status failure = cuda_is_capturing(&d->base, where->stream) ? enqueue_range(launches, 0, p->step_count, where)
+    status failure = cuda_is_capturing(&d->base, where->stream) ? run_captured(p, launches, where)
                                                                 : run_in_order(p, launches, where, recorded);
     cuda_leave(d, entered);
     return failure;

@@ -36,7 +36,7 @@ typedef struct gemm_arguments {
     /* Of a 3-D convolution, whose `images` are the frames of one clip. */
     fast_divmod tiles_t;
     int32_t clips, taps_t, stride_t, dilation_t, pad_t;
-    int32_t borrows_weights;
+    int32_t waits_for_weights;
 } gemm_arguments;
 
 enum { NARROW_STRIP = WGMMA_ROWS, NARROW_PIECE_KINDS = 4, NARROW_GAP = 2 };
@@ -49,7 +49,7 @@ typedef struct narrow_conv_arguments {
     int32_t strip_count, height, width;       /* of the result */
     int32_t block_places, longer_blocks;      /* the first `longer_blocks` blocks have one place more */
     int32_t pad_h, pad_w;
-    int32_t backwards, borrows_weights;
+    int32_t backwards, waits_for_weights;
 } narrow_conv_arguments;
 
 typedef struct skinny_gemm_arguments {
@@ -61,7 +61,7 @@ typedef struct skinny_gemm_arguments {
     int32_t rows, summed;
     int32_t batch_step; /* 0 if every product of the batch has the same activations, else 1 */
     int32_t tile_rows;  /* even shares of the rows, as TMA is slow to fill those past the end */
-    int32_t borrows_weights;
+    int32_t waits_for_weights;
 } skinny_gemm_arguments;
 
 typedef struct flash_attention_arguments {

@@ -114,7 +114,7 @@ static status build(sequence *to, const step *s, const char *config) {
         return unsuited("not a product that suits this tiling");
     gemm_arguments a = fixed_arguments(&problem, &t);
     a.backwards = step_goes_backwards(to->with, s);
-    a.borrows_weights = s->borrows_weights;
+    a.waits_for_weights = step_follows_its_weights(to->with, s);
     tensor_map_layout activations = activations_layout(&problem, &t), weights = weights_layout(&problem, &t);
     kernel_field fields[] = {{&a.activations, location_of(&s->operands[0]), &activations},
                              {&a.weights, location_of(&s->operands[1]), &weights}};

@@ -130,7 +130,7 @@ INLINE void produce_weights(const gemm_arguments &p, Shared shared) {
     constexpr int UNIT = PERMUTED ? 32 : 1; // columns in a step of the map's last axis
     Ring<B_STAGES> ring;
     uint32_t turn = 0;
-    if (p.borrows_weights) // constant ones need not wait for the kernel before
+    if (p.waits_for_weights) // others need not wait for the kernel before
         pdl_wait();
     for (int index = blockIdx.x / CLUSTER_BLOCKS; index < p.tile_count; index += gridDim.x / CLUSTER_BLOCKS) {
         int column = tile_at(p, index).column;

@@ -95,7 +95,7 @@ static int64_t divide_work(const preparation *how, const step *s, int slice, int
         .pad_h = (int32_t)s->attributes.conv.pads_before[0],
         .pad_w = (int32_t)s->attributes.conv.pads_before[1],
         .backwards = step_goes_backwards(how, s),
-        .borrows_weights = s->borrows_weights,
+        .waits_for_weights = step_follows_its_weights(how, s),
     };
     return blocks * slices;
 }

@@ -309,7 +309,7 @@ extern "C" __global__ void __launch_bounds__(WARPGROUP *WORKERS, 1)
             mbarrier_init(worker.barriers + 8 * stage, 1);
         fence_mbarrier_init();
     }
-    if (p.borrows_weights)
+    if (p.waits_for_weights)
         pdl_wait();
     if (CHANNELS % 16 && threadIdx.x % 128 < STRIP + 2)
         for (int stage = 1; stage <= STAGES; stage++)

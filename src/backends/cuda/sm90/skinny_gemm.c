@@ -143,7 +143,7 @@ static status append_product(sequence *to, const tiling *t, const epilogue *e) {
                                .summed = (int32_t)x->shape.dims[2],
                                .batch_step = x->strides[0] != 0,
                                .tile_rows = tile_rows,
-                               .borrows_weights = e->step->borrows_weights};
+                               .waits_for_weights = step_follows_its_weights(to->with, e->step)};
     tensor_map_layout activations = rows_layout(x, 1, tile_rows), weights = rows_layout(w, 2, t->columns);
     kernel_field fields[] = {{&a.activations, location_of(x), &activations},
                              {&a.weights, location_of(w), &weights},

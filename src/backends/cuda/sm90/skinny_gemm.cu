@@ -207,7 +207,7 @@ extern "C" __global__ void __launch_bounds__(THREADS + 32 * PRODUCER_WARPS, SHAR
         tensor_map_prefetch(p.activations);
     }
     open_barriers(shared, p.tile_rows);
-    if (p.borrows_weights)
+    if (p.waits_for_weights)
         pdl_wait();
     producer.fill_stages<true>(warp);
     producer.prefetch_weights();
