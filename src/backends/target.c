@@ -8,6 +8,7 @@ target target_cuda(int architecture) {
                     .product_alignment_bytes = 16,
                     .gated_epilogues = true,
                     .plain_epilogues = true,
+                    .attention_masks = true,
                     .stores_half = true,
                     .lays_out_weights = true,
                     .merges_weights = true,

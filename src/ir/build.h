@@ -82,6 +82,8 @@ node *ir_exact_matmul(graph *g, node *a, node *b, dtype type);
 node *ir_packed_matmul(graph *g, node *const *operands, const packed_attributes *how);
 /* `bias` is read only if `has_bias`, and broadcasts. */
 node *ir_attention(graph *g, node *q, node *k, node *v, bool has_bias, node *bias, const attention_attributes *how);
+/* Of three to six operands, as primitive.h has them, except that all after the first three broadcast. */
+node *ir_masked_attention(graph *g, node *const *operands, int count, const attention_attributes *how);
 
 node *ir_host(graph *g, const host_attributes *how, node *const *inputs, int count, dtype type, shape of);
 

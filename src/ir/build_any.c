@@ -67,9 +67,7 @@ node *ir_rebuild(graph *g, const node *like, node *const *inputs) {
         return node_is_quantized_product(like) ? ir_quantized_matmul(g, inputs, like->type)
                                                : ir_matmul(g, inputs[0], inputs[1]);
     case PRIMITIVE_PACKED_MATMUL: return ir_packed_matmul(g, inputs, &how->packed);
-    case PRIMITIVE_ATTENTION:
-        return ir_attention(g, inputs[0], inputs[1], inputs[2], like->input_count == 4, inputs[like->input_count - 1],
-                            &how->attention);
+    case PRIMITIVE_ATTENTION: return ir_masked_attention(g, inputs, like->input_count, &how->attention);
     case PRIMITIVE_HOST: return ir_host(g, &how->host, inputs, like->input_count, like->type, like->shape);
     default:
         return like->op->traits & PRIMITIVE_IS_DENSE ? rebuild_dense(g, like, inputs)

@@ -152,10 +152,14 @@ static bool attention_shapes_agree(const shape *q, const shape *k, const shape *
            !memcmp(k->dims, v->dims, 3 * sizeof *k->dims) && k->dims[1] && q->dims[1] % k->dims[1] == 0 && q->dims[3];
 }
 
-node *ir_attention(graph *g, node *q, node *k, node *v, bool has_bias, node *bias, const attention_attributes *how) {
-    if (graph_is_halted(g) || !q || !k || !v ||
-        (has_bias && (!bias || !graph_check_float(g, bias, "attention's bias"))) || !graph_check_same_type(g, q, k) ||
-        !graph_check_same_type(g, q, v) || !graph_check_float(g, q, "attention"))
+node *ir_masked_attention(graph *g, node *const *operands, int count, const attention_attributes *how) {
+    int tiles = attention_has_mask(count) ? count - 1 : -1;
+    for (int i = 0; i < count; i++)
+        if (graph_is_halted(g) || !operands[i] ||
+            (i >= ATTENTION_BIAS && i != tiles && !graph_check_float(g, operands[i], "attention's bias")))
+            return NULL;
+    node *q = operands[0], *k = operands[1], *v = operands[2];
+    if (!graph_check_same_type(g, q, k) || !graph_check_same_type(g, q, v) || !graph_check_float(g, q, "attention"))
         return NULL;
     if (!attention_shapes_agree(&q->shape, &k->shape, &v->shape))
         return graph_invalid(g, "queries %s, keys %s and values %s do not fit together", shape_format(&q->shape).text,
@@ -170,6 +174,14 @@ node *ir_attention(graph *g, node *q, node *k, node *v, bool has_bias, node *bia
     kept.attention.causal = how->causal;
     kept.attention.zero_masked = how->zero_masked;
     kept.attention.causal_offset = how->causal ? how->causal_offset : 0;
-    node *inputs[] = {q, k, v, has_bias ? ir_broadcast(g, bias, scores) : NULL};
-    return graph_intern(g, &(node_form){PRIMITIVE_ATTENTION, q->type, &to, inputs, has_bias ? 4 : 3, &kept});
+    kept.attention.mask_replaces = how->mask_replaces && count == ATTENTION_OPERANDS_MAX;
+    shape grid = SHAPE(to.dims[0], to.dims[1], ceil_div(to.dims[2], MASK_TILE), ceil_div(scores.dims[3], MASK_TILE));
+    node *inputs[ATTENTION_OPERANDS_MAX] = {q, k, v};
+    for (int i = ATTENTION_BIAS; i < count; i++)
+        inputs[i] = ir_broadcast(g, operands[i], i == tiles ? grid : scores);
+    return graph_intern(g, &(node_form){PRIMITIVE_ATTENTION, q->type, &to, inputs, count, &kept});
+}
+
+node *ir_attention(graph *g, node *q, node *k, node *v, bool has_bias, node *bias, const attention_attributes *how) {
+    return ir_masked_attention(g, (node *[]){q, k, v, bias}, ATTENTION_BIAS + has_bias, how);
 }

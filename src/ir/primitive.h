@@ -63,7 +63,10 @@ typedef enum primitive_id {
     /* (a [batch..., M, K], b [batch..., K, N]), with equal batch axes. */
     PRIMITIVE_MATMUL,
     /* (q [B, H, Lq, D], k [B, Hkv, Lk, D], v [B, Hkv, Lk, Dv], optional bias [B, H, Lq, Lk]):
-     * softmax(scale * q k' + bias) v. Head h reads key head h / (H / Hkv). */
+     * softmax(scale * q k' + bias) v. Head h reads key head h / (H / Hkv).
+     *
+     * Two more operands may follow, with or without a bias: a mask [B, H, Lq, Lk], which is added too, and its int32
+     * tiles [B, H, Lq / MASK_TILE, Lk / MASK_TILE], rounded up, which say where the mask need not be read. */
     PRIMITIVE_ATTENTION,
 
     /* A rare operator that has only host code. */
@@ -135,7 +138,23 @@ typedef struct attention_attributes {
     bool causal;      /* query i sees keys 0 to i + causal_offset */
     bool zero_masked; /* a row whose softmax is NaN because every score is minus infinity gives zeros */
     int64_t causal_offset;
+    bool mask_replaces; /* where the mask is not zero, the bias is left out */
 } attention_attributes;
+
+/* A tile of a mask is MASK_TILE queries by as many keys. It is all zeros, or leaves none of its keys any weight, or is
+ * neither and then 0. */
+enum { MASK_TILE = 64, MASK_TILE_ZERO = 1, MASK_TILE_HIDDEN = 2 };
+
+enum { ATTENTION_BIAS = 3, ATTENTION_OPERANDS_MAX = 6 };
+
+static inline bool attention_has_bias(int operand_count) {
+    return operand_count == ATTENTION_BIAS + 1 || operand_count == ATTENTION_OPERANDS_MAX;
+}
+
+/* If so, the mask and its tiles are the last two operands. */
+static inline bool attention_has_mask(int operand_count) {
+    return operand_count > ATTENTION_BIAS + 1;
+}
 
 typedef struct random_attributes {
     bool normal;    /* standard normal, or else uniform on [0, 1) */

@@ -62,6 +62,7 @@ static void print_attributes(text *to, const node *n) {
     case PRIMITIVE_CONV: print_conv(to, &how->conv, rank - 2); break;
     case PRIMITIVE_ATTENTION:
         text_print(to, " scale=%g%s", how->attention.scale, how->attention.zero_masked ? " zero_masked" : "");
+        text_print(to, "%s", how->attention.mask_replaces ? " mask_replaces" : "");
         if (how->attention.causal)
             print_numbers(to, "causal", &how->attention.causal_offset, 1);
         break;

@@ -159,9 +159,24 @@ REFERENCE(packed_matmul_reference) {
     return sample_everywhere(PRIMITIVE_PACKED_MATMUL, how, inputs, input_count, result, memory);
 }
 
+/* What the bias and the mask add to one score. */
+static double added_to_score(const attention_attributes *how, const tensor *inputs, int input_count,
+                             const int64_t *coords, int64_t key) {
+    double bias = attention_has_bias(input_count) ? line_get(line_at(&inputs[ATTENTION_BIAS], coords, 3), key).f : 0;
+    if (!attention_has_mask(input_count))
+        return bias;
+    const int64_t tile[] = {coords[0], coords[1], coords[2] / MASK_TILE, key / MASK_TILE};
+    int64_t kind = tensor_get(&inputs[input_count - 1], tile).i;
+    if (kind)
+        return kind == MASK_TILE_ZERO ? bias : -INFINITY;
+    double mask = line_get(line_at(&inputs[input_count - 2], coords, 3), key).f;
+    return how->mask_replaces && mask != 0 ? mask : bias + mask;
+}
+
 /* Computes `count` consecutive elements of one query's result, from `coords` on, with a running softmax. */
-static void attend(const attention_attributes *how, const tensor *inputs, bool has_bias, const int64_t *coords,
+static void attend(const attention_attributes *how, const tensor *inputs, int input_count, const int64_t *coords,
                    int64_t count, double *out) {
+    const bool has_bias = input_count > ATTENTION_BIAS;
     const tensor *q = &inputs[0], *k = &inputs[1], *v = &inputs[2];
     int64_t keys = k->shape.dims[2], at[] = {coords[0], coords[1] / (q->shape.dims[1] / k->shape.dims[1]), 0, 0};
     if (how->causal)
@@ -171,7 +186,7 @@ static void attend(const attention_attributes *how, const tensor *inputs, bool h
     for (; at[2] < keys; at[2]++) {
         double score = how->scale * dot(line_at(q, coords, 3), line_at(k, at, 3), q->shape.dims[3]);
         if (has_bias)
-            score += line_get(line_at(&inputs[3], coords, 3), at[2]).f;
+            score += added_to_score(how, inputs, input_count, coords, at[2]);
         /* In fp32 a huge mask swallows the score, which is what evens out a fully masked row. */
         if (has_bias && q->type != INGOT_FLOAT64)
             score = (float)score;
@@ -191,13 +206,14 @@ static void attend(const attention_attributes *how, const tensor *inputs, bool h
 
 SAMPLE(attention_sample) {
     double element;
-    attend(&how->attention, inputs, input_count == 4, coords, 1, &element);
+    attend(&how->attention, inputs, input_count, coords, 1, &element);
     return element;
 }
 
 REFERENCE(attention_reference) {
     arena scratch = {.allocator = memory};
-    tensor operands[] = {inputs[0], inputs[1], inputs[2], inputs[input_count - 1]};
+    tensor operands[ATTENTION_OPERANDS_MAX];
+    memcpy(operands, inputs, (size_t)input_count * sizeof *inputs);
     int64_t width = result->shape.dims[3];
     shape queries = result->shape;
     queries.dims[3] = 1;
@@ -205,7 +221,7 @@ REFERENCE(attention_reference) {
     status failure = row ? widen(operands, 3, &scratch) : status_out_of_memory();
     if (!failure)
         FOR_EACH_POINT (at, &queries) {
-            attend(&how->attention, operands, input_count == 4, at, width, row);
+            attend(&how->attention, operands, input_count, at, width, row);
             for (int64_t i = 0; i < width; i++)
                 tensor_set(result, (int64_t[]){at[0], at[1], at[2], i}, (scalar){.f = row[i]});
         }

@@ -16,6 +16,7 @@ typedef struct target {
     int product_alignment_bytes;
     bool gated_epilogues; /* a matmul's epilogue may combine the two halves of its columns, as GEGLU does */
     bool plain_epilogues; /* epilogues have no range tests, gathers or integers, so what has them is stored first */
+    bool attention_masks; /* attention may have a mask apart from its bias, with a summary of its tiles */
 
     /* Memory. */
     bool stores_half; /* if not, every float narrower than fp32 is stored as fp32 */

@@ -3,6 +3,9 @@
 
 #include "passes/rewrite.h"
 
+/* A score this low has no weight beside a real one. */
+#define MASKING_SCORE (-1e4)
+
 /* Whether `n` is one float throughout. */
 bool match_number(const node *n, double *value);
 /* If `n` is a product with a number or a quotient by one: its other operand, with `scale` multiplied. Else NULL. */

@@ -10,6 +10,7 @@ static const struct {
     {&recognise_functions_pass, true}, {&recognise_attention_pass, true}, {&shuffled_conv_pass, true},
     {&shape_convolutions_pass, false}, {&upsampled_conv_pass, true},      {&folded_conv_pass, true},
     {&widen_heads_pass, true},         {&merge_matmuls_pass, true},       {&align_products_pass, false},
+    {&attention_masks_pass, true},
 };
 
 status passes_run(graph *g, node **roots, size_t root_count, const pass_options *options) {

@@ -192,7 +192,7 @@ static unsigned needs_of_input(const node *n, int input, const precision_facts *
     case PRIMITIVE_REDUCE: return n->type != n->inputs[0]->type ? NEED_DECISION : beyond_decisions;
     case PRIMITIVE_SCAN:
     case PRIMITIVE_SCATTER: return beyond_decisions;
-    case PRIMITIVE_ATTENTION: return input == 3 ? NEED_DECISION : 0;
+    case PRIMITIVE_ATTENTION: return input >= ATTENTION_BIAS ? NEED_DECISION : 0;
     case PRIMITIVE_SOFTMAX:
     case PRIMITIVE_SORT: return NEED_DECISION;
     case PRIMITIVE_HOST: return NEED_POSITION;
@@ -226,7 +226,7 @@ static bool normalises_tokens(const node *n) {
 /* The type that a node would convert this input to in any case, or INGOT_DTYPE_NONE. */
 static dtype reads_as(const node *n, int input, const precision_facts *facts) {
     if (n->op->traits & PRIMITIVE_IS_PRODUCT)
-        return input == 3 ? INGOT_DTYPE_NONE : n->operand;
+        return input >= ATTENTION_BIAS ? INGOT_DTYPE_NONE : n->operand;
     if (n->op->traits & PRIMITIVE_IS_DENSE)
         return n->inputs[input]->type;
     if (accumulates(n) && node_is(n->inputs[input], PRIMITIVE_ELEMENTWISE))

@@ -6,8 +6,6 @@
 
 enum { CHAIN_MAX = 12, SEARCH_VISITS_MAX = 64, OPERAND_DEPTH_MAX = 6, HEAD_WIDTH_MAX = 256 };
 
-/* A score this low has no weight beside a real one. */
-#define MASKING_SCORE (-1e4)
 /* A bias this low swallows any real score that is added to it in fp32. */
 #define SWALLOWING_BIAS (-1e30)
 

@@ -132,11 +132,27 @@ static status packed_operands(planner *p, node *matmul, step *s, product_axes *a
     return other_operands(p, matmul, 1, s);
 }
 
+/* A kept bias or mask is laid out with its keys together, whatever order it was made in. */
+static status added_operands(planner *p, node *attention, step *s) {
+    for (int i = ATTENTION_BIAS; i < attention->input_count; i++) {
+        node *n = attention->inputs[i], *once = node_unbroadcast(n);
+        view *found;
+        if (is_kept_constant(p, once) && p->options->target.lays_out_weights)
+            TRY(planner_constant(p, once, once->storage, NULL, &found));
+        else
+            TRY(planner_materialise(p, once, &found));
+        s->operands[i] = *found;
+        if (once != n)
+            view_through(n, found, &s->operands[i]);
+    }
+    return NULL;
+}
+
 static status attention_operands(planner *p, node *attention, step *s, product_axes *axes) {
     for (int i = 0; i < 3; i++)
         TRY(find_operand(p, attention->inputs[i], &(operand_needs){attention->operand, 3, NO_AXIS, 2, false},
                          &s->operands[i]));
-    TRY(other_operands(p, attention, 3, s));
+    TRY(added_operands(p, attention, s));
     int order[RANK_MAX];
     order_by_keys(4, s->operands[0].strides, order);
     order_move_last(4, order, 3);

@@ -206,7 +206,7 @@ status step_reference(const step *s, void *const *buffers, const allocator *memo
 double step_sample(const step *s, void *const *buffers, const int64_t *indices, int64_t *stored_at) {
     machine m = {&s->program, buffers};
     memcpy(m.indices, indices, (size_t)s->program.loop_count * sizeof *indices);
-    tensor operands[4];
+    tensor operands[ATTENTION_OPERANDS_MAX];
     for (int i = 0; i < s->operand_count; i++)
         operands[i] = view_tensor(&s->operands[i], buffers);
     int64_t coords[RANK_MAX];

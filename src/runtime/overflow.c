@@ -1,6 +1,6 @@
 #include "runtime/overflow.h"
 
-enum { ATTENTION_BIAS = 3, FLOAT16_INFINITY = 0x7c00, FLOAT16_MAGNITUDE = 0x7fff };
+enum { FLOAT16_INFINITY = 0x7c00, FLOAT16_MAGNITUDE = 0x7fff };
 
 /* Most recipes only move weights that are 16-bit already, and these are too large to read back. */
 static status rounds_values(const graph *g, node *recipe, arena *scratch, bool *rounds) {

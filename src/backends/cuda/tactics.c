@@ -7,6 +7,7 @@ const tactic *const cuda_tactics[] = {
     &sm90_narrow_conv_tactic,
     &sm90_gemm_tactic,
     &sm90_wide_attention_tactic,
+    &sm80_window_attention_tactic,
     &sm90_flash_attention_tactic,
     &sm80_flash_attention_tactic,
     &sm80_short_attention_tactic,

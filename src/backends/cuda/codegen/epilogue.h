@@ -33,7 +33,7 @@ bool epilogue_analyse(const step *s, const epilogue_axes *axes, epilogue *out);
 /* For a kernel that starts its accumulators from epilogue_bias: takes a bias that is added first out of the rest. */
 void epilogue_start_from_bias(epilogue *e);
 
-enum { FUSED_FIELDS_MAX = 5 };
+enum { FUSED_FIELDS_MAX = 6 };
 
 /* Appends `call`, with the kernel `name` compiled for this epilogue, and `arguments` as the epilogue's part of its own.
  * `source` is as for cuda_kernel_request. The call has at most FUSED_FIELDS_MAX fields. */

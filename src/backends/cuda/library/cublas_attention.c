@@ -65,9 +65,27 @@ static int push_causal_mask(program *p, int score, int64_t last_key_of_first_row
     return push(p, INSTRUCTION_APPLY, type, OP_WHERE, seen, score, hidden);
 }
 
+/* The sum of the bias and the mask; NO_OPERAND if there is neither. The mask's tiles only save work, and go unread. */
+static int push_bias(program *p, const chunking *c, const chunk *at) {
+    const step *s = c->step;
+    dtype type = c->scores.type;
+    int terms[2], count = attention_has_bias(s->operand_count) + attention_has_mask(s->operand_count);
+    for (int i = 0; i < count; i++) {
+        view term = queries_of(c, &s->operands[ATTENTION_BIAS + i], at);
+        terms[i] = push_load(p, &term, type);
+    }
+    if (count < 2)
+        return count ? terms[0] : NO_OPERAND;
+    if (!s->attributes.attention.mask_replaces)
+        return push(p, INSTRUCTION_APPLY, type, OP_ADD, terms[0], terms[1], NO_OPERAND);
+    int zero = push(p, INSTRUCTION_LITERAL, type, 0, NO_OPERAND, NO_OPERAND, NO_OPERAND);
+    int kept = push(p, INSTRUCTION_APPLY, INGOT_BOOL, OP_EQUAL, terms[1], zero, NO_OPERAND);
+    return push(p, INSTRUCTION_APPLY, type, OP_WHERE, kept, terms[0], terms[1]);
+}
+
 static status append_softmax(sequence *to, const chunking *c, const chunk *at) {
     const attention_attributes *how = &c->step->attributes.attention;
-    instruction instructions[8];
+    instruction instructions[12];
     step softmax = {.kind = STEP_ROW, .op = primitive_get(PRIMITIVE_SOFTMAX), .workspace = c->step->workspace};
     program *p = &softmax.program;
     *p = (program){.loop_count = 3,
@@ -76,10 +94,9 @@ static status append_softmax(sequence *to, const chunking *c, const chunk *at) {
                    .store = {c->weights.buffer, c->weights.type, affine_of(&c->weights)}};
     dtype type = c->scores.type;
     /* The scores are loaded last, which makes their layout the kernel's. */
-    view bias = c->step->operand_count > 3 ? queries_of(c, &c->step->operands[3], at) : c->scores;
-    int score = push_load(p, &bias, type);
-    if (c->step->operand_count > 3)
-        score = push(p, INSTRUCTION_APPLY, type, OP_ADD, score, push_load(p, &c->scores, type), NO_OPERAND);
+    int bias = push_bias(p, c, at), score = push_load(p, &c->scores, type);
+    if (bias != NO_OPERAND)
+        score = push(p, INSTRUCTION_APPLY, type, OP_ADD, bias, score, NO_OPERAND);
     if (how->causal)
         score = push_causal_mask(p, score, at->start[2] + how->causal_offset);
     push(p, INSTRUCTION_ROW, type, 0, score, NO_OPERAND, NO_OPERAND);

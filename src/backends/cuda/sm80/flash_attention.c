@@ -1,8 +1,10 @@
 /* The tactics for sm80/flash_attention.cu, whose config is "warps=W rows=ROW_TILES keys=KEYS stages=1|2
- * columns=VALUE_MAX split=SPLIT", and for sm80/short_attention.cu, whose config is "keys=KEYS". */
+ * columns=VALUE_MAX split=SPLIT", for sm80/short_attention.cu, whose config is "keys=KEYS", and for
+ * sm80/window_attention.cu, whose config is "warps=W rows=ROW_TILES keys=KEYS teams=TEAMS". */
+#include "backends/cuda/codegen/attention_mask.h"
 #include "backends/cuda/codegen/expression.h"
 #include "backends/cuda/codegen/operands.h"
-#include "backends/cuda/sm80/arguments.h"
+#include "backends/cuda/sm80/attention_arguments.h"
 #include "base/arith.h"
 
 /* Heads wider than VALUE_MAX are done in slices, each of which computes the scores again. That is cheap only beside the
@@ -14,6 +16,8 @@ enum {
     BLOCK_WARPS = 4,
     SHORT_KEYS_MAX = 128,
     SHORT_WAVES_MAX = 3,
+    WINDOW_TEAMS_MAX = 15,
+    WINDOW_OTHER_REGISTERS = 44, /* a thread's, that hold no score, bias or accumulator */
     TEAMS_BYTES_MAX = 48 << 10, /* of shared memory, so that several blocks fit a multiprocessor */
     ACCUMULATORS_MAX = 160      /* scores included, for each thread */
 };
@@ -30,7 +34,7 @@ static bool accepts(const step *s, epilogue *e) {
         if (!operand_is_vectorised(&s->operands[i], 3))
             return false;
     return s->operands[0].shape.dims[3] <= HEAD_MAX && shape_elements(&s->result) < (int64_t)1 << 33 &&
-           abs_i64(s->attributes.attention.causal_offset) < INT32_MAX / 4 &&
+           attention_masks_suit(s) &&
            epilogue_analyse(s, &(epilogue_axes){{0, 1, 2}, 3}, e);
 }
 
@@ -116,7 +120,6 @@ static void set_arguments(const step *s, const attention_tiling *t, attention_ar
         .queries = (int32_t)dims[2],
         .keys = (int32_t)key_dims[2],
         .head_size = (int32_t)key_dims[3],
-        .causal_offset = (int32_t)how->causal_offset,
         .zero_masked = how->zero_masked,
         .scale = (float)how->scale,
     };
@@ -126,20 +129,20 @@ static void set_arguments(const step *s, const attention_tiling *t, attention_ar
 static status append_attention(sequence *to, const epilogue *e, const char *name, text *source, cuda_grid grid,
                                attention_arguments *a) {
     const step *s = e->step;
-    bool has_bias = s->operand_count > 3;
-    attention_operand *operands[] = {&a->q, &a->k, &a->v, &a->bias};
-    kernel_field fields[COUNT_OF(operands)];
-    for (int i = 0; i < s->operand_count; i++) {
-        fields[i] = (kernel_field){&operands[i]->address, location_of(&s->operands[i])};
-        memcpy(operands[i]->strides, s->operands[i].strides, sizeof operands[i]->strides);
-    }
+    kernel_field fields[ATTENTION_OPERANDS_MAX] = {attention_operand_describe(&s->operands[0], &a->q),
+                                                   attention_operand_describe(&s->operands[1], &a->k),
+                                                   attention_operand_describe(&s->operands[2], &a->v)};
+    attention_masks_describe(s, source, &a->masks, fields);
     cuda_print_type(source, "Element", s->operands[0].type);
-    cuda_print_type(source, "Bias", has_bias ? s->operands[3].type : INGOT_FLOAT32);
-    PRINT_CONSTANTS(source, {"HAS_BIAS", has_bias}, {"BIAS_DENSE", has_bias && s->operands[3].strides[3] == 1},
-                    {"CAUSAL", s->attributes.attention.causal});
     return epilogue_append_fused(
         to, e, &a->epilogue, name, source,
         (kernel_call){NULL, grid, a, sizeof *a, .fields = fields, .field_count = s->operand_count});
+}
+
+static void print_tiling(text *source, const attention_tiling *t) {
+    PRINT_CONSTANTS(source, {"HEAD", t->head}, {"VALUE", t->value}, {"WARPS", t->warps}, {"TEAMS", t->teams},
+                    {"ROW_TILES", t->row_tiles}, {"KEYS", t->keys}, {"STAGES", t->stages}, {"SPLIT", t->split},
+                    {"SHARED_BYTES", t->shared_bytes});
 }
 
 static status build(sequence *to, const step *s, const char *config) {
@@ -155,9 +158,7 @@ static status build(sequence *to, const step *s, const char *config) {
     attention_arguments a;
     set_arguments(s, &t, &a);
     text source = {.allocator = to->with->device->allocator};
-    PRINT_CONSTANTS(&source, {"HEAD", t.head}, {"VALUE", t.value}, {"WARPS", t.warps}, {"TEAMS", t.teams},
-                    {"ROW_TILES", t.row_tiles}, {"KEYS", t.keys}, {"STAGES", t.stages}, {"SPLIT", t.split},
-                    {"SHARED_BYTES", t.shared_bytes});
+    print_tiling(&source, &t);
     cuda_grid grid = cuda_grid_of(ceil_div(a.item_count, t.teams), 32 * t.warps * t.teams, t.shared_bytes, 1);
     return append_attention(to, &e, "sm80/flash_attention", &source, grid, &a);
 }
@@ -193,3 +194,72 @@ static status build_short(sequence *to, const step *s, const char *config) {
 }
 
 SEQUENCE_TACTIC(sm80_short_attention, "cuda.short_attention", propose_short, build_short);
+
+/* Takes the teams as given, unlike `complete`. */
+static bool complete_windows(const preparation *how, const step *s, attention_tiling *t) {
+    int teams = t->teams;
+    if (!attention_has_bias(s->operand_count) || s->operands[ATTENTION_BIAS].strides[0] ||
+        s->attributes.attention.causal || s->result.dims[3] > VALUE_MAX || teams < 1 || teams > WINDOW_TEAMS_MAX ||
+        !complete(how, s, t))
+        return false;
+    int64_t queries = 16L * t->row_tiles * t->warps, threads = 32L * t->warps * teams;
+    int64_t team_bytes = 2 * (queries * (2 * t->head + 16) + t->keys * (2L * (t->head + t->value) + 32));
+    int64_t bias_bytes =
+        queries * round_up(s->operands[1].shape.dims[2], t->keys) * dtype_size(s->operands[ATTENTION_BIAS].type);
+    int64_t registers = t->row_tiles * (t->value + 2 * t->keys) / 2 + WINDOW_OTHER_REGISTERS;
+    t->teams = teams;
+    t->shared_bytes = (int)min_i64(teams * team_bytes + bias_bytes, INT32_MAX);
+    return t->shared_bytes <= how->device->target.shared_bytes && round_up(registers, 8) * round_up(threads, 128) <= 1 << 16;
+}
+
+/* How many blocks share one head's tile of queries. */
+static int64_t window_groups(const preparation *how, const step *s, const attention_tiling *t) {
+    int64_t columns = s->result.dims[1] * ceil_div(s->result.dims[2], 16L * t->row_tiles * t->warps);
+    return min_i64(max_i64(how->device->multiprocessors / columns, 1), ceil_div(s->result.dims[0], t->teams));
+}
+
+/* With as many teams as fit, if that is enough warps, and each has enough windows to repay holding the bias. */
+static void offer_windows(const preparation *how, const step *s, int warps, int row_tiles, int keys, candidates *out) {
+    for (int teams = WINDOW_TEAMS_MAX; teams * warps >= BLOCK_WARPS; teams--) {
+        attention_tiling t = {warps, row_tiles, keys, 2, VALUE_MAX, 1, .teams = teams};
+        if (!complete_windows(how, s, &t))
+            continue;
+        if (s->result.dims[0] >= 2L * teams * window_groups(how, s, &t))
+            candidates_add(out, "warps=%d rows=%d keys=%d teams=%d", warps, row_tiles, keys, teams);
+        return;
+    }
+}
+
+static void propose_windows(const preparation *how, const step *s, candidates *out) {
+    epilogue e;
+    if (!accepts(s, &e))
+        return;
+    int64_t queries = s->result.dims[2], key_count = s->operands[1].shape.dims[2];
+    int keys = (int)round_up(ceil_div(key_count, ceil_div(key_count, 64)), 16);
+    int warps = (int)ceil_div(queries, 16 * ceil_div(queries, 128));
+    offer_windows(how, s, warps, 1, keys, out);
+    if (warps > BLOCK_WARPS)
+        offer_windows(how, s, (warps + 1) / 2, 1, keys, out);
+    if (warps > 1)
+        offer_windows(how, s, (warps + 1) / 2, 2, keys > 32 ? 32 : keys, out);
+}
+
+static status build_windows(sequence *to, const step *s, const char *config) {
+    epilogue e;
+    attention_tiling t = {config_setting(config, "warps", 0), config_setting(config, "rows", 0),
+                          config_setting(config, "keys", 0), 2, VALUE_MAX, 1,
+                          .teams = config_setting(config, "teams", 0)};
+    if (!accepts(s, &e) || !complete_windows(to->with, s, &t))
+        return unsuited("not an attention whose batch shares a bias that suits this tiling");
+    attention_arguments a;
+    set_arguments(s, &t, &a);
+    int64_t groups = window_groups(to->with, s, &t);
+    a.windows = (int32_t)s->result.dims[0];
+    a.window_step = (int32_t)groups * t.teams;
+    text source = {.allocator = to->with->device->allocator};
+    print_tiling(&source, &t);
+    cuda_grid grid = cuda_grid_of(groups * a.heads.size * a.query_tiles.size, 32 * t.warps * t.teams, t.shared_bytes, 1);
+    return append_attention(to, &e, "sm80/window_attention", &source, grid, &a);
+}
+
+SEQUENCE_TACTIC(sm80_window_attention, "cuda.window_attention", propose_windows, build_windows);

@@ -8,216 +8,14 @@
 // A head too wide for one warp's registers is cut into SPLIT parts, of HEAD and VALUE each. The SPLIT warps that share
 // queries then keep their part of them in registers, add up their scores in shared memory, and each mix their own
 // values.
-#include "sm80/attention.cuh"
+#include "sm80/attention_rows.cuh"
 
-using given::TEAMS, given::ROW_TILES, given::STAGES, given::SPLIT, given::SHARED_BYTES;
-
-constexpr int QUERIES = 16 * ROW_TILES * WARPS / SPLIT, SCORES = ROW_TILES * KEYS / 2;
-// Sixteen spare bytes in each row keep matrix loads free of bank conflicts.
-constexpr int HEAD_PITCH = 2 * SPLIT * HEAD + 16, VALUE_PITCH = 2 * SPLIT * VALUE + 16;
-constexpr int STAGE_BYTES = KEYS * (HEAD_PITCH + VALUE_PITCH);
 // Before the stages lie the queries, or the parts of the scores.
 constexpr int FRONT_BYTES = SPLIT == 1 ? QUERIES * HEAD_PITCH : WARPS * 32 * SCORES * sizeof(float);
 constexpr int TEAM_BYTES = FRONT_BYTES + STAGES * STAGE_BYTES;
 static_assert((STAGES == 1 || STAGES == 2) && TEAMS * TEAM_BYTES == SHARED_BYTES);
-static_assert(WARPS % SPLIT == 0 && (SPLIT == 1 || TEAMS == 1), "split warps meet at barriers that teams would use");
-
-constexpr int W = VALUE % 32 ? 2 : 8, GROUPS = VALUE / (4 * W);
 // With one stage the keys are few, and the wait for the epilogue's loads is worth hiding.
 constexpr bool LOADS_EARLY = STAGES == 1 && SPLIT == 1 && ROW_TILES * 2 * GROUPS * sizeof(Loaded<W>) <= 128;
-
-INLINE void team_sync() {
-    if (WARPS == 1)
-        __syncwarp();
-    else
-        asm volatile("bar.sync %0, %1;" ::"r"(1 + threadIdx.x / (32 * WARPS)), "n"(32 * WARPS) : "memory");
-}
-
-// Rows and columns past the tensor's end become zeros.
-template <int ROWS, int COLUMNS, int PITCH>
-INLINE void load_tile(uint32_t to, const Element *from, int64_t row_stride, int rows, int columns) {
-    // Each thread keeps to one column, unless there are more of those than threads.
-    constexpr int THREADS = 32 * WARPS, EIGHTS = COLUMNS / 8;
-    constexpr int ACROSS = EIGHTS > 16 ? 32 : EIGHTS > 8 ? 16 : EIGHTS > 4 ? 8 : 4, DOWN = THREADS / ACROSS;
-    const int first_row = threadIdx.x % THREADS / ACROSS;
-#pragma unroll
-    for (int base = 0; base < COLUMNS; base += 8 * ACROSS) {
-        const int column = base + threadIdx.x % ACROSS * 8, limit = column < columns ? rows : 0;
-        const Element *next = from + first_row * row_stride + column;
-#pragma unroll
-        for (int row = first_row; row - first_row < ROWS; row += DOWN, next += DOWN * row_stride)
-            if ((EIGHTS % ACROSS == 0 || column < COLUMNS) && (ROWS % DOWN == 0 || row < ROWS))
-                cp_async(to + row * PITCH + 2 * column, next, row < limit);
-    }
-}
-
-struct Rows {
-    float acc[ROW_TILES][VALUE / 2] = {};
-    float highest[ROW_TILES][2], total[ROW_TILES][2] = {};
-    float scores[ROW_TILES][KEYS / 2];
-
-    Loaded<W> loaded[ROW_TILES][2][GROUPS];
-    uint32_t held_queries[HEAD / 16][ROW_TILES][4]; // from one stage to the next, if SPLIT > 1
-    Bias biases[2 * ROW_TILES][KEYS / 4];
-
-    INLINE void load_biases(const attention_arguments &p, const Bias *of_head, int first_query, int first_key) {
-#pragma unroll
-        for (int r = 0; r < 2 * ROW_TILES; r++) {
-            const Bias *row = of_head + min(first_query + 8 * r, p.queries - 1) * p.bias.strides[2];
-#pragma unroll
-            for (int i = 0; i < KEYS / 4; i++)
-                biases[r][i] = row[min(first_key + key_of(i), p.keys - 1) * (BIAS_DENSE ? 1 : p.bias.strides[3])];
-        }
-    }
-
-    static INLINE int key_of(int i) {
-        return i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2;
-    }
-
-    INLINE void hold_queries(const attention_arguments &p, const Element *of_head, int first_query, int first_column) {
-#pragma unroll
-        for (int i = 0; i < HEAD / 4 * ROW_TILES; i++) {
-            const int d = i / (4 * ROW_TILES), t = i / 4 % ROW_TILES;
-            const int query = first_query + 16 * t + i % 2 * 8, column = first_column + 16 * d + key_of(i & 2);
-            held_queries[d][t][i % 4] = load_if(query < p.queries && column < p.head_size,
-                                                (const uint32_t *)(of_head + query * p.q.strides[2] + column));
-        }
-    }
-
-    // Every warp adds in the same order, and so gets the same scores. The team's next barrier frees the memory.
-    INLINE void add_split_scores(Pack<float, 4> (*parts)[SCORES / 4][32]) {
-        const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-        float *all = &scores[0][0];
-#pragma unroll
-        for (int i = 0; i < SCORES; i += 4)
-            parts[warp][i / 4][lane] = {{all[i], all[i + 1], all[i + 2], all[i + 3]}};
-        asm volatile("bar.sync %0, %1;" ::"r"(2 + warp / SPLIT), "n"(32 * SPLIT) : "memory");
-#pragma unroll
-        for (int i = 0; i < SCORES / 4 * SPLIT; i++) {
-            const Pack<float, 4> part = parts[warp - warp % SPLIT + i % SPLIT][i / SPLIT][lane];
-#pragma unroll
-            for (int k = 0; k < 4; k++)
-                all[i / SPLIT * 4 + k] = part.items[k] + (i % SPLIT ? all[i / SPLIT * 4 + k] : -0.0f);
-        }
-    }
-
-    INLINE void score(uint32_t queries, uint32_t keys) {
-        const int lane = threadIdx.x % 32;
-#pragma unroll
-        for (int i = 0; i < ROW_TILES * KEYS / 2; i++)
-            scores[i / (KEYS / 2)][i % (KEYS / 2)] = 0;
-#pragma unroll
-        for (int d = 0; d < HEAD; d += 16) {
-            uint32_t(&q)[ROW_TILES][4] = held_queries[d / 16], k[4];
-#pragma unroll
-            for (int t = 0; SPLIT == 1 && t < ROW_TILES; t++)
-                ldmatrix_x4<false>(q[t], queries + (16 * t + lane % 16) * HEAD_PITCH + 2 * d + lane / 16 * 16);
-#pragma unroll
-            for (int key = 0; key < KEYS; key += 16) {
-                ldmatrix_x4<false>(k, keys + (key + lane / 16 * 8 + lane % 8) * HEAD_PITCH + 2 * d + (lane & 8) * 2);
-#pragma unroll
-                for (int t = 0; t < ROW_TILES; t++) {
-                    mma(&scores[t][key / 2], q[t], k);
-                    mma(&scores[t][key / 2 + 4], q[t], k + 2);
-                }
-            }
-        }
-    }
-
-    template <int FIRST, int END>
-    static INLINE void hide(float *mine, int visible) {
-#pragma unroll
-        for (int i = FIRST; i < END; i++)
-            if (key_of(i) >= visible)
-                mine[i / 2 * 4 + i % 2] = MINUS_INFINITY;
-    }
-
-    // Turns one row's scores into weights against the highest so far, and rescales what came before. With a bias the
-    // change of base comes after the subtraction, since the lowest float is a common mask and must stay finite.
-    INLINE void weigh(const attention_arguments &p, int t, int half, int query, int first_key) {
-        constexpr float BEFORE = HAS_BIAS ? 1.0f : LOG2_E, AFTER = HAS_BIAS ? LOG2_E : 1.0f;
-        const int visible = (CAUSAL ? min(p.keys, query + p.causal_offset + 1) : p.keys) - first_key;
-        float *mine = &scores[t][2 * half], top = highest[t][half];
-#pragma unroll
-        for (int i = 0; i < KEYS / 4; i++) {
-            float &s = mine[i / 2 * 4 + i % 2];
-            s *= p.scale * BEFORE;
-            if (HAS_BIAS)
-                s += (float)biases[2 * t + half][i];
-        }
-        // Of the last sixteen keys some are often past the end; earlier ones seldom are.
-        if (visible < KEYS - 16)
-            hide<0, KEYS / 4 - 4>(mine, visible);
-        hide<KEYS / 4 - 4, KEYS / 4>(mine, visible);
-#pragma unroll
-        for (int i = 0; i < KEYS / 4; i++)
-            top = fmaxf(top, mine[i / 2 * 4 + i % 2]);
-        top = fmaxf(top, __shfl_xor_sync(~0u, top, 1));
-        top = fmaxf(top, __shfl_xor_sync(~0u, top, 2));
-        const float base = top == MINUS_INFINITY ? 0 : top, kept = fast_exp2((highest[t][half] - base) * AFTER);
-        highest[t][half] = top;
-        total[t][half] *= kept;
-#pragma unroll
-        for (int i = 0; i < KEYS / 4; i++) {
-            float &s = mine[i / 2 * 4 + i % 2];
-            s = fast_exp2((s - base) * AFTER);
-            total[t][half] += s;
-        }
-#pragma unroll
-        for (int i = 0; i < VALUE / 4; i++)
-            acc[t][i / 2 * 4 + 2 * half + i % 2] *= kept;
-    }
-
-    INLINE void mix(uint32_t values) {
-        const int lane = threadIdx.x % 32;
-#pragma unroll
-        for (int key = 0; key < KEYS; key += 16) {
-            uint32_t weights[ROW_TILES][4], v[4];
-#pragma unroll
-            for (int i = 0; i < 4 * ROW_TILES; i++)
-                weights[i / 4][i % 4] =
-                    Element::pack(scores[i / 4][key / 2 + i % 4 * 2], scores[i / 4][key / 2 + i % 4 * 2 + 1]);
-#pragma unroll
-            for (int d = 0; d < VALUE; d += 16) {
-                ldmatrix_x4<true>(v, values + (key + lane % 16) * VALUE_PITCH + 2 * d + lane / 16 * 16);
-#pragma unroll
-                for (int t = 0; t < ROW_TILES; t++) {
-                    mma(&acc[t][d / 2], weights[t], v);
-                    mma(&acc[t][d / 2 + 4], weights[t], v + 2);
-                }
-            }
-        }
-    }
-
-    // Starts the epilogue's loads.
-    INLINE void load(const attention_arguments &p, int t, int half, const Row &row, int first_column) {
-#pragma unroll
-        for (int group = 0; group < GROUPS; group++)
-            loaded[t][half][group] =
-                epilogue_load<W>(p.epilogue, row, first_column + (4 * group + threadIdx.x % 4) * W);
-    }
-
-    INLINE void finish(const attention_arguments &p, int t, int half, const Row &row, bool inside, int first_column) {
-        const int column = first_column + threadIdx.x % 4 * W;
-        float sum = total[t][half];
-        sum += __shfl_xor_sync(~0u, sum, 1);
-        sum += __shfl_xor_sync(~0u, sum, 2);
-        const float scale = sum == 0 && p.zero_masked ? 0 : fast_reciprocal(sum);
-#pragma unroll
-        for (int group = 0; group < GROUPS; group++) {
-            float values[W];
-            take_columns<W>(acc[t], group * W / 2, half, values);
-#pragma unroll
-            for (int i = 0; i < W; i++)
-                values[i] *= scale;
-            if constexpr (W == 8)
-                gather_eight(values);
-            int at = column + group * 4 * W;
-            epilogue_store<W>(p.epilogue, row, inside, at, epilogue_columns<W>(p.epilogue, at), loaded[t][half][group],
-                              values, values);
-        }
-    }
-};
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS * TEAMS)
     sm80_flash_attention(const __grid_constant__ attention_arguments p) {
@@ -239,53 +37,52 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS * TEAMS)
     if (idle)
         return;
 
-    const Element *k = head_of<Element>(p.k, batch, key_head),
-                  *v = head_of<Element>(p.v, batch, key_head) + team_column;
-    const int end = CAUSAL ? min(p.keys, first_query + QUERIES + p.causal_offset) : p.keys;
-    auto load_keys = [&](int first, int stage) {
-        uint32_t to = stages + stage * STAGE_BYTES;
-        if (first < end) {
-            load_tile<KEYS, SPLIT * HEAD, HEAD_PITCH>(to, k + first * p.k.strides[2], p.k.strides[2], p.keys - first,
-                                                      p.head_size);
-            load_tile<KEYS, SPLIT * VALUE, VALUE_PITCH>(to + KEYS * HEAD_PITCH, v + first * p.v.strides[2],
-                                                        p.v.strides[2], p.keys - first,
-                                                        p.epilogue.columns - team_column);
-        }
+    const int end = CAUSAL ? min(p.keys, first_query + QUERIES + p.masks.causal_offset) : p.keys;
+    // The first tile of keys, from `first` on, that the mask does not hide from the whole team.
+    auto next_seen = [&](int first) {
+        while (HAS_MASK && first < end &&
+               mask_kind<QUERIES, KEYS>(p.masks, {batch, head, first_query, first, p.queries, p.keys}) ==
+                   MASK_TILE_HIDDEN)
+            first += KEYS;
+        return first;
+    };
+    auto fetch_keys = [&](int first, int stage) {
+        if (first < end)
+            load_keys(p, stages + stage * STAGE_BYTES, batch, key_head, first, team_column);
         cp_async_commit();
     };
     if constexpr (SPLIT == 1)
-        load_tile<QUERIES, HEAD, HEAD_PITCH>(queries, head_of<Element>(p.q, batch, head) + first_query * p.q.strides[2],
-                                             p.q.strides[2], p.queries - first_query, p.head_size);
-    load_keys(0, 0);
+        load_queries(p, queries, batch, head, first_query);
+    int next = next_seen(0);
+    fetch_keys(next, 0);
 
     Rows rows;
-    const int my_query = first_query + warp * 16 * ROW_TILES + threadIdx.x % 32 / 4;
+    const int warp_query = first_query + warp * 16 * ROW_TILES, my_query = warp_query + threadIdx.x % 32 / 4;
     if constexpr (SPLIT > 1)
         rows.hold_queries(p, head_of<Element>(p.q, batch, head), my_query, part * HEAD);
     auto row_of = [&](int i) { return epilogue_row(p.epilogue, batch, head, min(my_query + 8 * i, p.queries - 1)); };
 #pragma unroll
-    for (int i = 0; i < 2 * ROW_TILES; i++) {
-        rows.highest[i / 2][i % 2] = MINUS_INFINITY;
-        if (LOADS_EARLY)
-            rows.load(p, i / 2, i % 2, row_of(i), first_column);
-    }
-    for (int first = 0, stage = 0; first < end; first += KEYS, stage = (stage + 1) % STAGES) {
-        if (HAS_BIAS)
-            rows.load_biases(p, head_of<Bias>(p.bias, batch, head), my_query, first);
+    for (int i = 0; LOADS_EARLY && i < 2 * ROW_TILES; i++)
+        rows.load(p, i / 2, i % 2, row_of(i), first_column);
+    for (int first = next, stage = 0; first < end; first = next, stage = (stage + 1) % STAGES) {
+        const ScorePlace at = {batch, head, my_query, first, p.queries, p.keys};
+        const bool reads_mask = mask_kind<16 * ROW_TILES, KEYS>(p.masks, {batch, head, warp_query, first, p.queries,
+                                                                          p.keys}) != MASK_TILE_ZERO;
+        next = next_seen(first + KEYS);
+        if (TERMS)
+            rows.fetch_terms(p, at, HAS_BIAS || reads_mask);
         cp_async_wait<0>();
         team_sync();
         if (STAGES == 2)
-            load_keys(first + KEYS, stage ^ 1);
+            fetch_keys(next, stage ^ 1);
         rows.score(queries + warp * 16 * ROW_TILES * HEAD_PITCH, stages + stage * STAGE_BYTES + 2 * part * HEAD);
         if constexpr (SPLIT > 1)
             rows.add_split_scores(reinterpret_cast<Pack<float, 4>(*)[SCORES / 4][32]>(dynamic_shared));
-#pragma unroll
-        for (int i = 0; i < 2 * ROW_TILES; i++)
-            rows.weigh(p, i / 2, i % 2, my_query + 8 * i, first);
+        rows.weigh(p, at, reads_mask);
         rows.mix(stages + stage * STAGE_BYTES + KEYS * HEAD_PITCH + 2 * part * VALUE);
-        if (STAGES == 1 && first + KEYS < end) {
+        if (STAGES == 1 && next < end) {
             team_sync();
-            load_keys(first + KEYS, 0);
+            fetch_keys(next, 0);
         }
     }
     cp_async_wait<0>();

@@ -104,7 +104,9 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     pdl_launch_dependents();
 
     Pack<uint32_t, 4> key[HEAD / 32] = {};
-    float biases[4] = {}, scores[4] = {};
+    FirstTerms<8> terms[2] = {};
+    float scores[4] = {};
+    auto place_of = [&](int half) { return ScorePlace{(int)batch, head, query + 8 * half, 8 * warp, p.queries, p.keys}; };
 #pragma unroll
     for (int d = 0; d < HEAD / 32; d++)
         if (32 * d + lane % 4 * 8 < p.head_size)
@@ -112,9 +114,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     fetch_tile<HEAD>(shared.queries, head_of<Element>(p.q, batch, head) + first_query * p.q.strides[2], p.q.strides[2],
                      p.queries - first_query, p.head_size);
 #pragma unroll
-    for (int i = 0; i < 4 && HAS_BIAS; i++)
-        biases[i] = head_of<Bias>(p.bias, batch, head)[min(query + i / 2 * 8, p.queries - 1) * p.bias.strides[2] +
-                                                       min(first_key + i % 2, p.keys - 1) * p.bias.strides[3]];
+    for (int half = 0; TERMS && half < 2; half++)
+        terms[half].fetch(p.masks.terms[0], place_of(half));
     fetch_tile<VALUE>(shared.values, head_of<Element>(p.v, batch, key_head), p.v.strides[2], p.keys, e.columns);
     const Columns<4> columns = epilogue_columns<4>(e, column);
     const Loaded<4> loaded[2] = {epilogue_load<4>(e, rows[0], column), epilogue_load<4>(e, rows[1], column)};
@@ -124,9 +125,12 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     if (warp < KEY_WARPS) {
         score(shared, key, scores);
 #pragma unroll
+        for (int half = 0; half < 2; half++)
+            add_terms(p.masks, place_of(half), terms[half], true, p.scale, scores + 2 * half);
+#pragma unroll
         for (int i = 0; i < 4; i++) {
-            const int visible = CAUSAL ? min(p.keys, query + i / 2 * 8 + p.causal_offset + 1) : p.keys;
-            scores[i] = first_key + i % 2 < visible ? fmaf(scores[i], p.scale, biases[i]) : MINUS_INFINITY;
+            const int visible = CAUSAL ? min(p.keys, query + i / 2 * 8 + p.masks.causal_offset + 1) : p.keys;
+            scores[i] = first_key + i % 2 < visible ? scores[i] : MINUS_INFINITY;
         }
 #pragma unroll
         for (int half = 0; half < 2; half++) {

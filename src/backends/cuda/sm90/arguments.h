@@ -64,15 +64,6 @@ typedef struct skinny_gemm_arguments {
     int32_t borrows_weights;
 } skinny_gemm_arguments;
 
-typedef struct flash_attention_arguments {
-    tensor_map q, k, v;
-    epilogue_arguments epilogue;
-    fast_divmod query_tiles, heads, heads_per_key;
-    uint32_t whole_items, item_count; /* a whole item or tile has queries for every worker */
-    int32_t whole_tiles, queries, keys, zero_masked;
-    float scale;
-} flash_attention_arguments;
-
 /* Warpgroups: two that mix values, one that scores, and the producer. */
 enum { WIDE_THREADS = 4 * WARPGROUP };
 

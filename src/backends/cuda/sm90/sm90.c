@@ -2,9 +2,9 @@
 
 #include <stdio.h>
 
-bool sm90_takes_attention(const preparation *how, const step *s, int head_max, epilogue *out) {
+bool sm90_takes_masked_attention(const preparation *how, const step *s, int head_max, epilogue *out) {
     if (!how->device->target.has_wgmma || s->kind != STEP_PRODUCT || s->op->id != PRIMITIVE_ATTENTION ||
-        s->operand_count > 3 || s->attributes.attention.causal || !(s->attributes.attention.scale > 0))
+        !(s->attributes.attention.scale > 0))
         return false;
     for (const view *operand = s->operands; operand < s->operands + 3; operand++) {
         if (!operand_is_vectorised(operand, 3) || !shape_elements(&operand->shape) || operand->shape.dims[3] > head_max)
@@ -14,6 +14,11 @@ bool sm90_takes_attention(const preparation *how, const step *s, int head_max, e
                 return false;
     }
     return shape_elements(&s->result) < (int64_t)1 << 33 && epilogue_analyse(s, &(epilogue_axes){{0, 1, 2}, 3}, out);
+}
+
+bool sm90_takes_attention(const preparation *how, const step *s, int head_max, epilogue *out) {
+    return sm90_takes_masked_attention(how, s, head_max, out) && s->operand_count == ATTENTION_BIAS &&
+           !s->attributes.attention.causal;
 }
 
 /* The body of a wgmma. `operands` follow the accumulators in the instruction, and `inputs` in the C. */

@@ -4,7 +4,9 @@
 #include "backends/cuda/codegen/operands.h"
 #include "backends/cuda/sm90/arguments.h"
 
-/* Whether the step is an attention without a mask whose operands TMA can read, on a GPU that has it. */
+/* Whether the step is an attention whose operands TMA can read, on a GPU that has it. */
+bool sm90_takes_masked_attention(const preparation *how, const step *s, int head_max, epilogue *out);
+/* The same, with no bias and no mask of any kind. */
 bool sm90_takes_attention(const preparation *how, const step *s, int head_max, epilogue *out);
 /* Each defines the function of its name in sm90/ptx.cuh, for these arguments. */
 void sm90_print_wgmma(text *to, dtype type, int columns, bool transposed);
