@@ -8,11 +8,13 @@ target target_cuda(int architecture) {
                     .product_alignment_bytes = 16,
                     .gated_epilogues = true,
                     .plain_epilogues = true,
+                    .norms_move_rows = true,
                     .attention_masks = true,
                     .stores_half = true,
                     .lays_out_weights = true,
                     .merges_weights = true,
                     .unpacks_each_run = true,
+                    .borders_in_place_min = 1 << 23, /* a copy then costs more than the borders' launches */
                     .compiles_kernels = true,
                     .overlaps_steps = true,
                     .copies_static_inputs = true,

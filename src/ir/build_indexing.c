@@ -94,6 +94,27 @@ node *ir_concat(graph *g, node *const *parts, int count, int axis) {
     return graph_intern(g, &(node_form){PRIMITIVE_CONCAT, parts[0]->type, &to, parts, count, &how});
 }
 
+static bool is_border(node *part, const node *inside, int axis) {
+    const node *slice = node_unbroadcast(part);
+    bool matches = node_is(slice, PRIMITIVE_SLICE) && slice->inputs[0] == inside;
+    for (int i = 0; matches && i < part->shape.rank; i++)
+        matches = i == axis || (slice->shape.dims[i] == inside->shape.dims[i] && slice->attributes->slice.step[i] == 1);
+    return matches;
+}
+
+node *node_bordered(const node *n) {
+    if (!node_is(n, PRIMITIVE_CONCAT) || n->input_count > BORDERED_PARTS_MAX)
+        return NULL;
+    for (int inside = 0; inside < n->input_count; inside++) {
+        bool matches = true;
+        for (int i = 0; i < n->input_count; i++)
+            matches &= i == inside || is_border(n->inputs[i], n->inputs[inside], n->attributes->concat.axis);
+        if (matches)
+            return n->inputs[inside];
+    }
+    return NULL;
+}
+
 /* Element i, in row-major order, is start + i * step. */
 typedef struct progression {
     int64_t start, step;

@@ -121,6 +121,11 @@ static inline node *node_unbroadcast(node *n) {
     return node_is(n, PRIMITIVE_BROADCAST) ? n->inputs[0] : n;
 }
 
+enum { BORDERED_PARTS_MAX = 3 };
+
+/* What a CONCAT puts borders round, if its other parts are narrower slices of that one, perhaps repeated; else NULL. */
+node *node_bordered(const node *n);
+
 /* Whether every element is this number. */
 bool node_equals(const node *n, double value);
 

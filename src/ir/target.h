@@ -14,8 +14,10 @@ typedef struct target {
     bool has_tf32;
     /* Their K is padded with zeros to a multiple of this, and an operand is copied if that aligns it; 0 for neither. */
     int product_alignment_bytes;
-    bool gated_epilogues; /* a matmul's epilogue may combine the two halves of its columns, as GEGLU does */
+    /* The epilogue of a matmul or a depthwise convolution may combine the two halves of its columns, as GEGLU does. */
+    bool gated_epilogues;
     bool plain_epilogues; /* epilogues have no range tests, gathers or integers, so what has them is stored first */
+    bool norms_move_rows; /* a norm reads shifted or partitioned rows as fast as any others */
     bool attention_masks; /* attention may have a mask apart from its bias, with a summary of its tiles */
 
     /* Memory. */
@@ -26,6 +28,8 @@ typedef struct target {
     bool merges_weights; /* passes may combine weights; where they are packed from the file, that holds them twice */
     /* Each run unpacks the 4- and 2-bit weights that a product reads as floats. If not, the engine keeps the floats. */
     bool unpacks_each_run;
+    /* From this many elements, replicate and reflect padding is written round a value where it lies; 0 for never. */
+    int64_t borders_in_place_min;
 
     /* Runs. */
     bool compiles_kernels; /* for classes of shapes, so a build prepares those of its whole range */

@@ -4,23 +4,28 @@
 #include "passes/precision.h"
 #include "passes/rewrite.h"
 
-enum { DEPTH_MAX = 10 };
+enum { DEPTH_MAX = 32, CONCATS_MAX = 2 };
 
-/* Each run of `width` elements along a last axis grows to `wider`. */
+/* Each run of `width` elements along an axis grows to `wider`. */
 typedef struct widening {
     graph *g;
     int64_t width, wider;
     node *attention; /* whose result is wide already, or NULL */
+    int concats;     /* on the way here; each doubles the search */
 } widening;
 
 static int64_t columns_of(const node *n) {
     return n->shape.dims[n->shape.rank - 1];
 }
 
-static shape widened_shape(const widening *w, const node *n) {
+static shape widened_along(const widening *w, const node *n, int axis) {
     shape to = n->shape;
-    to.dims[to.rank - 1] = columns_of(n) / w->width * w->wider;
+    to.dims[axis] = to.dims[axis] / w->width * w->wider;
     return to;
+}
+
+static shape widened_shape(const widening *w, const node *n) {
+    return widened_along(w, n, n->shape.rank - 1);
 }
 
 static node *insert_zeros(const widening *w, node *n) {
@@ -40,43 +45,79 @@ static bool trims_heads(const node *n) {
     return trims;
 }
 
-static node *widen(const widening *w, node *n, int depth);
+static node *widen(const widening *w, node *n, int axis, int depth);
 
-static node *widen_slice(const widening *w, const node *n, int depth) {
-    int last = n->shape.rank - 1;
+static node *widen_slice(const widening *w, const node *n, int axis, int depth) {
     attributes how = *n->attributes;
-    if (how.slice.step[last] != 1 || how.slice.start[last] % w->width)
+    if (how.slice.step[axis] != 1 || how.slice.start[axis] % w->width)
         return NULL;
-    how.slice.start[last] = how.slice.start[last] / w->width * w->wider;
-    return ir_slice(w->g, widen(w, n->inputs[0], depth), how.slice.start, how.slice.step, widened_shape(w, n));
+    how.slice.start[axis] = how.slice.start[axis] / w->width * w->wider;
+    return ir_slice(w->g, widen(w, n->inputs[0], axis, depth), how.slice.start, how.slice.step,
+                    widened_along(w, n, axis));
 }
 
-static node *widen_computed(const widening *w, node *n, int depth) {
-    graph *g = w->g;
-    int last = n->shape.rank - 1;
-    bool with_weights = n->input_count == 2 && n->inputs[1]->fixed;
-    if (node_is(n, PRIMITIVE_MATMUL) && with_weights)
-        return ir_matmul(g, n->inputs[0], insert_zeros(w, n->inputs[1]));
-    if (node_is(n, PRIMITIVE_RESHAPE))
-        return ir_reshape(g, widen(w, n->inputs[0], depth), widened_shape(w, n));
-    if (node_is(n, PRIMITIVE_TRANSPOSE) && n->attributes->transpose.permutation[last] == last)
-        return ir_transpose(g, widen(w, n->inputs[0], depth), n->attributes->transpose.permutation);
-    if (node_is(n, PRIMITIVE_SLICE))
-        return widen_slice(w, n, depth);
-    if (node_applies(n, OP_ADD) && with_weights)
-        return ir_binary(g, OP_ADD, widen(w, n->inputs[0], depth), insert_zeros(w, n->inputs[1]));
+/* The runs lie along the operand's axis that ends where the result's does. */
+static node *widen_reshape(const widening *w, const node *n, int axis, int depth) {
+    int64_t after[RANK_MAX], before[RANK_MAX];
+    const shape *operand = &n->inputs[0]->shape;
+    shape_dense_strides(&n->shape, after);
+    shape_dense_strides(operand, before);
+    for (int i = 0; i < operand->rank; i++)
+        if (before[i] == after[axis] && operand->dims[i] > 1)
+            return ir_reshape(w->g, widen(w, n->inputs[0], i, depth), widened_along(w, n, axis));
     return NULL;
 }
 
-/* `n` with zeros after each run, or NULL if that would cost a copy. New nodes keep the old ones' names. */
-static node *widen(const widening *w, node *n, int depth) {
-    if (depth == DEPTH_MAX || !n->shape.rank || columns_of(n) % w->width)
+static node *widen_pad(const widening *w, const node *n, int axis, int depth) {
+    const int64_t *before = n->attributes->pad.before;
+    int64_t after[RANK_MAX];
+    for (int i = 0; i < n->shape.rank; i++)
+        after[i] = n->shape.dims[i] - n->inputs[0]->shape.dims[i] - before[i];
+    if (before[axis] || after[axis] || !node_equals(n->inputs[1], 0))
         return NULL;
-    if (trims_heads(n) && columns_of(n) == w->width && n->inputs[0] == w->attention)
+    return ir_pad(w->g, widen(w, n->inputs[0], axis, depth), n->inputs[1], before, after);
+}
+
+static node *widen_computed(const widening *w, node *n, int axis, int depth) {
+    graph *g = w->g;
+    const attributes *how = n->attributes;
+    int last = n->shape.rank - 1;
+    bool with_weights = n->input_count == 2 && n->inputs[1]->fixed && axis == last;
+    if (node_is(n, PRIMITIVE_MATMUL) && with_weights)
+        return ir_matmul(g, n->inputs[0], insert_zeros(w, n->inputs[1]));
+    if (node_is(n, PRIMITIVE_RESHAPE))
+        return widen_reshape(w, n, axis, depth);
+    if (node_is(n, PRIMITIVE_TRANSPOSE))
+        return ir_transpose(g, widen(w, n->inputs[0], how->transpose.permutation[axis], depth),
+                            how->transpose.permutation);
+    if (node_is(n, PRIMITIVE_SLICE))
+        return widen_slice(w, n, axis, depth);
+    if (node_is(n, PRIMITIVE_PAD))
+        return widen_pad(w, n, axis, depth);
+    if (node_is(n, PRIMITIVE_WINDOW) && axis != last && axis != how->window.axis)
+        return ir_window(g, widen(w, n->inputs[0], axis, depth), how->window.axis, n->shape.dims[last],
+                         how->window.step, how->window.dilation);
+    if (node_is(n, PRIMITIVE_CONCAT) && n->input_count == 2 && w->concats < CONCATS_MAX) {
+        widening inner = *w;
+        inner.concats++;
+        node *parts[] = {widen(&inner, n->inputs[0], axis, depth), widen(&inner, n->inputs[1], axis, depth)};
+        return ir_concat(g, parts, 2, how->concat.axis);
+    }
+    if (node_applies(n, OP_ADD) && with_weights)
+        return ir_binary(g, OP_ADD, widen(w, n->inputs[0], axis, depth), insert_zeros(w, n->inputs[1]));
+    return NULL;
+}
+
+/* `n` with zeros after each run along the axis, or NULL if that would cost a copy. New nodes keep the old ones' names.
+ */
+static node *widen(const widening *w, node *n, int axis, int depth) {
+    if (depth == DEPTH_MAX || n->shape.dims[axis] % w->width)
+        return NULL;
+    if (trims_heads(n) && axis == 3 && columns_of(n) == w->width && n->inputs[0] == w->attention)
         return w->attention;
     const char *outer = w->g->origin;
     w->g->origin = n->origin;
-    node *wide = widen_computed(w, n, depth + 1);
+    node *wide = widen_computed(w, n, axis, depth + 1);
     w->g->origin = outer;
     return wide;
 }
@@ -88,7 +129,7 @@ static node *widen_attention(rewriting *r, node *n) {
     widening w = {r->g, columns_of(n), round_up(columns_of(n), multiple)};
     node *operands[3];
     for (int i = 0; i < 3; i++) {
-        node *wide = widen(&w, n->inputs[i], 0);
+        node *wide = widen(&w, n->inputs[i], 3, 0);
         operands[i] = wide ? wide : insert_zeros(&w, n->inputs[i]);
     }
     node *wide = ir_attention(r->g, operands[0], operands[1], operands[2], n->input_count == 4,
@@ -105,7 +146,7 @@ static node *widen_projection(rewriting *r, node *n) {
         return NULL;
     widening w = {r->g, columns_of(heads), columns_of(heads->inputs[0]), heads->inputs[0]};
     int last = n->shape.rank - 1;
-    node *wide = widen(&w, n->inputs[0], 0);
+    node *wide = widen(&w, n->inputs[0], last, 0);
     node *columns = wide ? ir_move_axis(r->g, n->inputs[1], last, last - 1) : NULL;
     return columns ? ir_matmul(r->g, wide, ir_move_axis(r->g, insert_zeros(&w, columns), last, last - 1)) : NULL;
 }

@@ -245,14 +245,13 @@ static int walk_row(walker *w, node *n, const index_map *map) {
 static int walk_product(walker *w, node *n, const index_map *map) {
     instruction product =
         instruction_of(INSTRUCTION_PRODUCT, dtype_computed(n->type), NO_OPERAND, NO_OPERAND, NO_OPERAND);
-    int last = n->shape.rank - 1;
+    int columns = gate_axis(w->planner, n);
     index_map first_half = *map;
     shape covered = n->shape;
-    if (w->planner->options->target.gated_epilogues && node_is(n, PRIMITIVE_MATMUL) && covered.dims[last] % 2 == 0 &&
-        2 * node_elements(w->root) == node_elements(n)) {
-        covered.dims[last] /= 2;
-        product.at.offset = map->coords[last].offset == covered.dims[last] ? covered.dims[last] : 0;
-        first_half.coords[last].offset -= product.at.offset;
+    if (columns != NO_AXIS && covered.dims[columns] % 2 == 0 && 2 * node_elements(w->root) == node_elements(n)) {
+        covered.dims[columns] /= 2;
+        product.at.offset = map->coords[columns].offset == covered.dims[columns] ? covered.dims[columns] : 0;
+        first_half.coords[columns].offset -= product.at.offset;
     }
     if (!is_anchor_at(w, n, &first_half) && !take_anchor(w, n, &first_half, &covered))
         return stop_at(w, n);

@@ -242,7 +242,7 @@ static status matmul_operands(planner *p, node *matmul, step *s, product_axes *a
 status planner_product_operands(planner *p, node *product, step *s, product_axes *axes) {
     s->operand_count = product->input_count;
     s->result = product->shape;
-    s->borrows_weights = !node_is(product, PRIMITIVE_ATTENTION) && node_is_borrowed(product->inputs[1]);
+    s->borrows_weights = !node_is(product, PRIMITIVE_ATTENTION) && is_changing_weights(product->inputs[1]);
     TRY_ALLOC(s->operands = ARENA_NEW(&p->plan->arena, view, product->input_count));
     return (node_is(product, PRIMITIVE_CONV)            ? conv_operands
             : node_is(product, PRIMITIVE_MATMUL)        ? matmul_operands

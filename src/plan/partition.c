@@ -1,4 +1,4 @@
-/* Chooses which values reach memory. Only keep_bias_small looks at a size, so that shapes share their kernels. */
+/* Chooses which values reach memory. Only two rules look at a size, so that shapes share their kernels. */
 #include "plan/planner.h"
 
 enum {
@@ -100,6 +100,15 @@ static void store_coordinate(planner *p, node *n) {
         facts_of(p, n->inputs[0])->root = facts_of(p, n->inputs[0])->is_coordinate = !is_given(p, n->inputs[0]);
 }
 
+/* A large value that is padded from its own edges is stored inside the padding, so that only the borders are copied. */
+static void store_bordered(planner *p, node *n) {
+    int64_t least = p->options->target.borders_in_place_min;
+    node *inside = least && (node_elements(n) >= least || facts_of(p, n)->is_bordered) ? node_bordered(n) : NULL;
+    if (!inside || is_given(p, inside) || facts_of(p, n)->cheap)
+        return;
+    facts_of(p, n)->root = facts_of(p, inside)->root = facts_of(p, inside)->is_bordered = true;
+}
+
 static void mark_required(planner *p, node *n) {
     value_facts *facts = facts_of(p, n);
     bool heavy = node_has(n, PRIMITIVE_IS_ROW | PRIMITIVE_IS_PRODUCT | PRIMITIVE_IS_OPAQUE);
@@ -152,15 +161,17 @@ static void store_shared(planner *p, node *const *outputs, size_t output_count) 
     }
 }
 
-/* Whether `n` takes one half of the columns of a matmul that is computed inside it. */
+/* Whether `n` takes one half of the columns of a product that is computed inside it. */
 static bool takes_gate_half(const planner *p, const node *n) {
-    if (!p->options->target.gated_epilogues || !node_is(n, PRIMITIVE_SLICE) || !is_inlined(p, n->inputs[0]))
+    if (!node_is(n, PRIMITIVE_SLICE) || !is_inlined(p, n->inputs[0]))
         return false;
     const node *anchor = facts_of(p, n->inputs[0])->anchor;
-    int last = n->shape.rank - 1;
-    return node_is(anchor, PRIMITIVE_MATMUL) && anchor->inputs[1]->fixed &&
-           2 * n->shape.dims[last] == anchor->shape.dims[anchor->shape.rank - 1] &&
-           2 * node_elements(n) == node_elements(anchor);
+    int columns = gate_axis(p, anchor), halved = 0;
+    if (columns == NO_AXIS || !anchor->inputs[1]->fixed || 2 * node_elements(n) != node_elements(anchor))
+        return false;
+    while (halved < n->shape.rank - 1 && n->shape.dims[halved] == n->inputs[0]->shape.dims[halved])
+        halved++;
+    return 2 * n->shape.dims[halved] == anchor->shape.dims[columns];
 }
 
 /* The heavy node that `n` may have inside its own step: the latest among its inputs', if it sees each element once. */
@@ -254,7 +265,7 @@ static int axis_wanted_of_input(const planner *p, const node *n, int input) {
     switch (n->op->id) {
     case PRIMITIVE_CONV: return input < 2 ? 1 : NO_AXIS;
     case PRIMITIVE_PACKED_MATMUL: return input == 0 ? last : NO_AXIS;
-    case PRIMITIVE_MATMUL: return input == 0 ? last : input == 1 && node_is_borrowed(n->inputs[1]) ? last - 1 : NO_AXIS;
+    case PRIMITIVE_MATMUL: return input == 0 ? last : input == 1 && is_changing_weights(n->inputs[1]) ? last - 1 : NO_AXIS;
     case PRIMITIVE_ATTENTION: return last;
     case PRIMITIVE_TRANSPOSE: return axis == NO_AXIS ? axis : n->attributes->transpose.permutation[axis];
     case PRIMITIVE_RESHAPE: return axis == NO_AXIS ? axis : axis_before_reshape(n, axis);
@@ -320,6 +331,8 @@ void planner_partition(planner *p, node *const *outputs, size_t output_count) {
             p->computed.items[p->computed.count++] = p->order.items[i];
     for_each_computed(p, store_coordinate);
     for_each_computed(p, mark_required);
+    for (size_t i = p->computed.count; i-- > 0;)
+        store_bordered(p, node_list_walk(&p->computed, i, -1));
     /* A cut can leave a value shared between its two sides. What a third round misses is merely computed twice. */
     for (int round = 0; round < 3; round++) {
         store_shared(p, outputs, output_count);

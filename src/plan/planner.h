@@ -22,6 +22,7 @@ typedef struct value_facts {
     bool transient;     /* a constant that each run computes, as it is too large to keep */
     bool unpacked;      /* a constant made from packed weights, element by element */
     bool is_coordinate; /* stored, and then as good as an input to what is cheap */
+    bool is_bordered;   /* stored inside its own padding */
     int use_count;
     const void *owner; /* the one root or output that computes it, or the planner itself if there are several */
 
@@ -77,6 +78,25 @@ static inline bool node_has(const node *n, unsigned traits) {
 static inline bool is_given(const planner *p, const node *n) {
     return node_is(n, PRIMITIVE_INPUT) || node_is(n, PRIMITIVE_CONSTANT) ||
            (n->constant && !p->recipe && !facts_of(p, n)->transient);
+}
+
+/* Whether a product's second operand is weights that a run may have written just before: borrowed, or scaled. */
+static inline bool is_changing_weights(node *n) {
+    const node *once = node_unbroadcast(n);
+    return node_is_borrowed(n) || (node_applies(once, OP_MUL) && !once->fixed && once->inputs[1]->fixed &&
+                                   node_is(once->inputs[0], PRIMITIVE_BROADCAST));
+}
+
+/* The axis of a product whose two halves its epilogue may combine, or NO_AXIS. */
+static inline int gate_axis(const planner *p, const node *product) {
+    if (!p->options->target.gated_epilogues)
+        return NO_AXIS;
+    if (node_is(product, PRIMITIVE_MATMUL))
+        return product->shape.rank - 1;
+    bool is_depthwise = node_is(product, PRIMITIVE_CONV) && product->shape.rank == 4 &&
+                        product->attributes->conv.groups == product->shape.dims[1] &&
+                        product->inputs[1]->shape.dims[1] == 1 && !node_is_quantized_product(product);
+    return is_depthwise ? 1 : NO_AXIS;
 }
 
 /* partition.c */

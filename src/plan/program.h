@@ -24,7 +24,7 @@ typedef struct loop {
     /* In a row step: whether the loop runs along a row. */
     bool reduced;
     /* In a product's step: one pass of this loop moves `scale` along this axis of the product's result. The loops of
-     * an axis cover it exactly once; in a gated step, those of the last axis cover its first half. */
+     * an axis cover it exactly once; in a gated step, those of the columns cover its first half. */
     int axis;
     int64_t scale;
 } loop;
@@ -39,7 +39,7 @@ typedef enum instruction_kind {
      * added to the address. An index outside the extent reads nothing, gives zero and raises the run's fault. */
     INSTRUCTION_LOAD,
     INSTRUCTION_APPLY,
-    /* The element of the step's product at this point of the loops, unrounded, moved `at.offset` along the last axis.
+    /* The element of the step's product at this point of the loops, unrounded, moved `at.offset` along the columns.
      * That offset is zero unless the step is gated (see ir/target.h). */
     INSTRUCTION_PRODUCT,
     /* The step's row primitive over operands[0]; a row step has exactly one. For NORM and SOFTMAX it gives this point's

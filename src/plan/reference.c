@@ -148,7 +148,7 @@ static void product_coords(const machine *m, int64_t *coords) {
 }
 
 static bool move_to_gate(const step *s, int64_t *coords) {
-    coords[s->result.rank - 1] += s->result.dims[s->result.rank - 1] / 2;
+    coords[step_column_axis(s)] += s->result.dims[step_column_axis(s)] / 2;
     return step_is_gated(s);
 }
 

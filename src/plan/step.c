@@ -60,7 +60,7 @@ void step_finish_as_map(const step *s, int from, const view *partial, instructio
             continue;
         int64_t shift = load->kind == INSTRUCTION_PRODUCT ? load->at.offset : 0;
         *load = load_of(partial);
-        load->at.offset += shift * partial->strides[s->result.rank - 1];
+        load->at.offset += shift * partial->strides[step_column_axis(s)];
         for (int i = 0; i < body->loop_count; i++)
             load->at.strides[i] = partial->strides[body->loops[i].axis] * body->loops[i].scale;
     }

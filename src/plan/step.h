@@ -28,6 +28,10 @@ bool step_is_quantized(const step *s);
 dtype step_product_type(const step *s);
 /* Whether a product's epilogue covers only half of its columns (see ir/target.h). */
 bool step_is_gated(const step *s);
+/* The axis of a product's result that has its columns: a convolution's channels, or else the last. */
+static inline int step_column_axis(const step *s) {
+    return s->op->id == PRIMITIVE_CONV ? 1 : s->result.rank - 1;
+}
 /* Expresses an address of a product's epilogue as a view with the product's shape. False if it has no such strides. */
 bool step_result_view(const step *s, int buffer, dtype stored, const affine *at, view *out);
 /* A map that finishes a product's step: it runs the epilogue with instruction `from` (the product itself, or a later

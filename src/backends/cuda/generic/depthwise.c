@@ -8,7 +8,7 @@
 #include "plan/step.h"
 
 /* The weights must fit in 48 KiB of shared memory, and a row of inputs in registers. */
-enum { TAPS_MAX = 180, ROW_VALUES_MAX = 96, ACCUMULATORS_MAX = 64, VECTOR_MAX = 4, BAND_ROWS_MAX = 8 };
+enum { TAPS_MAX = 180, SLAB_MAX = 64, ROW_VALUES_MAX = 96, ACCUMULATORS_MAX = 64, VECTOR_MAX = 4, BAND_ROWS_MAX = 8 };
 
 typedef struct patch {
     int size[2];
@@ -33,6 +33,23 @@ static bool accepts(const preparation *how, const step *s, epilogue *e) {
     return epilogue_analyse(s, &(epilogue_axes){{0, 2, 3}, 1}, e);
 }
 
+/* Of the channels: two under a gate. */
+static int halves_of(const step *s) {
+    return step_is_gated(s) ? 2 : 1;
+}
+
+static int64_t taps_of(const step *s) {
+    return s->operands[1].shape.dims[2] * s->operands[1].shape.dims[3];
+}
+
+/* The channels of each half whose weights a block holds. */
+static int slab_of(const step *s) {
+    int slab = SLAB_MAX;
+    while (halves_of(s) * taps_of(s) * (slab + DEPTHWISE_PITCH_SPARE) > TAPS_MAX * (SLAB_MAX + DEPTHWISE_PITCH_SPARE))
+        slab /= 2;
+    return slab;
+}
+
 /* How many inputs a patch reads along the axis. */
 static int64_t inputs_along(const step *s, patch p, int axis) {
     return (p.size[axis] - 1) * s->attributes.conv.strides[axis] + s->operands[1].shape.dims[2 + axis];
@@ -47,10 +64,10 @@ static int64_t patches_along(const step *s, patch p, int axis) {
 static int vector_of(const step *s, patch p) {
     const view *input = &s->operands[0];
     int64_t multiples =
-        input->offset | input->shape.dims[1] | input->strides[0] | input->strides[2] | input->strides[3];
+        input->offset | input->shape.dims[1] / halves_of(s) | input->strides[0] | input->strides[2] | input->strides[3];
     int vector = VECTOR_MAX;
     while (vector && (multiples % vector || inputs_along(s, p, 1) * vector > ROW_VALUES_MAX ||
-                      p.size[0] * p.size[1] * vector > ACCUMULATORS_MAX))
+                      p.size[0] * p.size[1] * vector * halves_of(s) > ACCUMULATORS_MAX))
         vector /= 2;
     return vector;
 }
@@ -101,7 +118,8 @@ static depthwise_axis axis_of(const step *s, int axis) {
 /* Returns how many blocks to launch; 0 if the kernel could not count them or the patches. */
 static int64_t divide_work(const step *s, patch p, depthwise_arguments *out) {
     int vector = vector_of(s, p);
-    int64_t slabs = ceil_div(s->result.dims[1], DEPTHWISE_SLAB), lanes = ceil_div(s->result.dims[1] / vector, slabs);
+    int64_t channels = s->result.dims[1] / halves_of(s);
+    int64_t slabs = ceil_div(channels, slab_of(s)), lanes = ceil_div(channels / vector, slabs);
     int64_t bands = ceil_div(patches_along(s, p, 0), BAND_ROWS_MAX),
             band_rows = ceil_div(patches_along(s, p, 0), bands);
     int64_t count = s->result.dims[0] * bands * band_rows * patches_along(s, p, 1);
@@ -137,7 +155,7 @@ static status build(sequence *to, const step *s, const char *config) {
     text source = {.allocator = to->with->device->allocator};
     cuda_print_type(&source, "T", s->operands[0].type);
     PRINT_CONSTANTS(&source, {"V", vector_of(s, p)}, {"ROWS", p.size[0]}, {"COLUMNS", p.size[1]}, {"TAPS_H", taps[0]},
-                    {"TAPS_W", taps[1]}, {"STRIDE_H", strides[0]}, {"STRIDE_W", strides[1]});
+                    {"TAPS_W", taps[1]}, {"STRIDE_H", strides[0]}, {"STRIDE_W", strides[1]}, {"SLAB", slab_of(s)}, {"HALVES", halves_of(s)});
     return epilogue_append_fused(to, &e, &a.epilogue, "generic/depthwise", &source, KERNEL_CALL(grid, a, fields));
 }
 

@@ -4,22 +4,23 @@
 // Tiling: a thread computes a patch of ROWS x COLUMNS pixels of one vector, and reads each input of the patch once. A
 // block keeps the weights of a slab of channels in shared memory. Its patches go down a band of the image and then
 // across, so that their borders meet in L1. A dilated patch's pixels lie as far apart as the taps, and so still share
-// their inputs.
+// their inputs. Under a gate, the thread then does the same for its vector in the second half of the channels.
 #include "generic/depthwise_arguments.h"
 
-using given::T, given::V, given::ROWS, given::COLUMNS, given::TAPS_H, given::TAPS_W, given::STRIDE_H, given::STRIDE_W;
-static_assert(sizeof(T) == 2 && DEPTHWISE_PITCH % V == 0, "weights are read as aligned vectors");
+using given::T, given::V, given::ROWS, given::COLUMNS, given::TAPS_H, given::TAPS_W, given::STRIDE_H, given::STRIDE_W, given::SLAB, given::HALVES;
+constexpr int PITCH = SLAB + DEPTHWISE_PITCH_SPARE;
+static_assert(sizeof(T) == 2 && PITCH % V == 0, "weights are read as aligned vectors");
 
 constexpr int TAPS = TAPS_H * TAPS_W;
 constexpr int INPUT_ROWS = (ROWS - 1) * STRIDE_H + TAPS_H, INPUT_COLUMNS = (COLUMNS - 1) * STRIDE_W + TAPS_W;
 // Small kernels wait for memory, so all their loads should be in flight together. Large ones would only add code.
 constexpr int UNROLLED_ROWS = TAPS <= 25 ? INPUT_ROWS : 1;
 
-typedef float Weights[TAPS][DEPTHWISE_PITCH];
+typedef float Weights[TAPS][PITCH];
 typedef float Accumulators[ROWS][COLUMNS][V];
 
-INLINE void load_weights(const depthwise_arguments &p, int first_channel, Weights &weights) {
-    const T *from = reinterpret_cast<const T *>(p.weights) + (int64_t)first_channel * TAPS;
+INLINE void load_weights(const depthwise_arguments &p, int half, int first_channel, Weights &weights) {
+    const T *from = reinterpret_cast<const T *>(p.weights) + (int64_t)(half * p.epilogue.columns + first_channel) * TAPS;
     const int count = min((int)p.lanes.size * V, p.epilogue.columns - first_channel) * TAPS;
 #pragma unroll 4
     for (int i = threadIdx.x; i < count; i += DEPTHWISE_THREADS)
@@ -49,7 +50,7 @@ INLINE void load_vector(bool inside, const T *from, float (&values)[N]) {
 INLINE void add_row(const float (&inputs)[INPUT_COLUMNS][V], const float *weights, float (&acc)[COLUMNS][V]) {
 #pragma unroll
     for (int tap = 0; tap < TAPS_W; tap++) {
-        const Pack<float, V> weight = load_pack<V>(weights + tap * DEPTHWISE_PITCH);
+        const Pack<float, V> weight = load_pack<V>(weights + tap * PITCH);
 #pragma unroll
         for (int i = 0; i < COLUMNS * V; i++)
             acc[i / V][i % V] += inputs[i / V * STRIDE_W + tap][i % V] * weight.items[i % V];
@@ -73,11 +74,11 @@ INLINE void convolve(const depthwise_arguments &p, const T *image, const float *
 #pragma unroll
         for (int i = 0; i < ROWS; i++)
             if (const int tap = row - i * STRIDE_H; tap >= 0 && tap < TAPS_H)
-                add_row(inputs, weights + tap * TAPS_W * DEPTHWISE_PITCH, acc[i]);
+                add_row(inputs, weights + tap * TAPS_W * PITCH, acc[i]);
     }
 }
 
-INLINE void finish(const depthwise_arguments &p, int image, int channel, int y, int x, const Accumulators &acc) {
+INLINE void finish(const depthwise_arguments &p, int image, int channel, int y, int x, const Accumulators &acc, const Accumulators &gate) {
     const Columns<V> columns = epilogue_columns<V>(p.epilogue, channel);
 #pragma unroll
     for (int row = 0; row < ROWS; row++, y += p.y.dilation.size) {
@@ -92,21 +93,23 @@ INLINE void finish(const depthwise_arguments &p, int image, int channel, int y, 
 #pragma unroll
         for (int i = 0; i < COLUMNS; i++) {
             const bool inside = y < p.y.result_size && x + i * (int)p.x.dilation.size < p.x.result_size;
-            epilogue_store<V>(p.epilogue, places[i], inside, channel, columns, loaded[i], acc[row][i], acc[row][i]);
+            epilogue_store<V>(p.epilogue, places[i], inside, channel, columns, loaded[i], acc[row][i], gate[row][i]);
         }
     }
 }
 
 extern "C" __global__ void __launch_bounds__(DEPTHWISE_THREADS)
     generic_depthwise(const __grid_constant__ depthwise_arguments p) {
-    __shared__ __align__(16) Weights weights;
+    __shared__ __align__(16) Weights weights[HALVES];
     pdl_launch_dependents();
     uint32_t block = blockIdx.x, patch = threadIdx.x;
     const int first_channel = take_remainder(block, p.slabs) * p.lanes.size * V;
     const int lane_channel = take_remainder(patch, p.lanes) * V, channel = first_channel + lane_channel;
     if (p.borrows_weights)
         pdl_wait();
-    load_weights(p, first_channel, weights);
+#pragma unroll
+    for (int half = 0; half < HALVES; half++)
+        load_weights(p, half, first_channel, weights[half]);
     __syncthreads();
     pdl_wait();
     if (patch >= p.block_patches || channel >= p.epilogue.columns)
@@ -119,8 +122,10 @@ extern "C" __global__ void __launch_bounds__(DEPTHWISE_THREADS)
     const uint32_t image = patch;
     if (image >= p.images || y >= p.y.result_size || x >= p.x.result_size)
         return;
-    Accumulators acc = {};
-    convolve(p, reinterpret_cast<const T *>(p.input) + image * p.image_stride + channel, &weights[0][lane_channel], y,
-             x, acc);
-    finish(p, image, channel, y, x, acc);
+    const T *input = reinterpret_cast<const T *>(p.input) + image * p.image_stride + channel;
+    Accumulators acc[HALVES] = {};
+#pragma unroll
+    for (int half = 0; half < HALVES; half++)
+        convolve(p, input + half * p.epilogue.columns, &weights[half][0][lane_channel], y, x, acc[half]);
+    finish(p, image, channel, y, x, acc[0], acc[HALVES - 1]);
 }

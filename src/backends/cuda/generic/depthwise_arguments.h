@@ -1,7 +1,7 @@
 /* The arguments of depthwise.cu. C and CUDA both read this file. */
 #pragma once
 
-enum { DEPTHWISE_THREADS = 128, DEPTHWISE_SLAB = 64, DEPTHWISE_PITCH = DEPTHWISE_SLAB + 4 };
+enum { DEPTHWISE_THREADS = 128, DEPTHWISE_PITCH_SPARE = 4 };
 
 /* One spatial axis of a depthwise convolution. */
 typedef struct depthwise_axis {
