@@ -53,6 +53,12 @@ static void add_attention(probes *p, shape of) {
     add(p, ir_attention(p->g, q, k, v, false, NULL, &(attention_attributes){.scale = 0.25}));
 }
 
+static void add_windows(probes *p) {
+    node *x = input(p, INGOT_FLOAT16, SHAPE(1201, 4, 49, 16));
+    add(p, ir_attention(p->g, x, x, x, true, weights(p, INGOT_FLOAT32, SHAPE(4, 49, 49)),
+                        &(attention_attributes){.scale = 0.25}));
+}
+
 static void add_products(probes *p) {
     add_conv(p, images(p, 64, 250, 250), SHAPE(64, 64, 3, 3), 1, 1);
     add_conv(p, images(p, 128, 33, 47), SHAPE(160, 128, 3, 3), 2, 1);
@@ -62,6 +68,8 @@ static void add_products(probes *p) {
     add_attention(p, SHAPE(1, 8, 1001, 64));
     add_attention(p, SHAPE(2, 4, 67, 64));
     add_attention(p, SHAPE(1, 1, 1001, 512));
+    add_windows(p);
+    add(p, ir_matmul(p->g, input(p, INGOT_FLOAT16, SHAPE(2, 24, 3000)), input(p, INGOT_FLOAT16, SHAPE(2, 3000, 40))));
 }
 
 static void add_others(probes *p) {

@@ -159,8 +159,8 @@ static node *summarise(graph *g, const bias_parts *parts, bool causal) {
 /* A summary that each run computes costs a few launches, which a short attention would not win back. */
 static bool is_worth_summarising(const pass_options *options, const node *attention, const node *mask) {
     const int64_t *scores = attention->inputs[ATTENTION_BIAS]->shape.dims;
-    return dtype_is_half(precision_working_type(options, attention)) && mask->shape.dims[HEADS] == 1 && mask->shape.dims[KEYS] > 1 && scores[QUERIES] > MASK_TILE &&
-           scores[KEYS] >= SUMMARISED_KEYS_MIN;
+    return dtype_is_half(precision_working_type(options, attention)) && mask->shape.dims[HEADS] == 1 &&
+           mask->shape.dims[KEYS] > 1 && scores[QUERIES] > MASK_TILE && scores[KEYS] >= SUMMARISED_KEYS_MIN;
 }
 
 static node *separate_mask(rewriting *r, node *n) {

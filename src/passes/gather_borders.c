@@ -1,5 +1,5 @@
-/* Turns replicate, reflect or circular padding on three axes into one gather, as its parts are too many accesses for one
- * step. A large tensor is left to the planner, which adds the borders round it where it lies. */
+/* Turns replicate, reflect or circular padding on three axes into one gather, as its parts are too many accesses for
+ * one step. A large tensor is left to the planner, which adds the borders round it where it lies. */
 #include "passes/rewrite.h"
 
 enum { BORDERED_AXES = 3 };

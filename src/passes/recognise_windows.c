@@ -1,5 +1,5 @@
-/* Recognises sliding windows in a gather whose constant indices are evenly spaced in two directions, as `unfold` exports.
- * Windows are views, so the gathers along each axis, and the moves round them, become one step. */
+/* Recognises sliding windows in a gather whose constant indices are evenly spaced in two directions, as `unfold`
+ * exports. Windows are views, so the gathers along each axis, and the moves round them, become one step. */
 #include "passes/rewrite.h"
 
 enum { INDICES_MAX = 1 << 16 };

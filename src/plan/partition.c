@@ -265,7 +265,8 @@ static int axis_wanted_of_input(const planner *p, const node *n, int input) {
     switch (n->op->id) {
     case PRIMITIVE_CONV: return input < 2 ? 1 : NO_AXIS;
     case PRIMITIVE_PACKED_MATMUL: return input == 0 ? last : NO_AXIS;
-    case PRIMITIVE_MATMUL: return input == 0 ? last : input == 1 && is_changing_weights(n->inputs[1]) ? last - 1 : NO_AXIS;
+    case PRIMITIVE_MATMUL:
+        return input == 0 ? last : input == 1 && is_changing_weights(n->inputs[1]) ? last - 1 : NO_AXIS;
     case PRIMITIVE_ATTENTION: return last;
     case PRIMITIVE_TRANSPOSE: return axis == NO_AXIS ? axis : n->attributes->transpose.permutation[axis];
     case PRIMITIVE_RESHAPE: return axis == NO_AXIS ? axis : axis_before_reshape(n, axis);

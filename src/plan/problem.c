@@ -36,7 +36,7 @@ static void put_attributes(hasher *h, const step *s) {
             PUT(h, how->conv.strides[i], how->conv.dilations[i], how->conv.pads_before[i], how->conv.pads_after[i]);
         PUT(h, how->conv.groups);
         break;
-    case PRIMITIVE_ATTENTION: 
+    case PRIMITIVE_ATTENTION:
         PUT(h, how->attention.causal, how->attention.zero_masked + 2 * how->attention.mask_replaces);
         break;
     case PRIMITIVE_REDUCE: PUT(h, how->reduce.kind); break;

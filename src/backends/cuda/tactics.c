@@ -14,6 +14,7 @@ const tactic *const cuda_tactics[] = {
     &sm80_skinny_gemm_tactic,
     &sm80_narrow_conv_tactic,
     &sm80_conv_tactic,
+    &sm80_split_k_gemm_tactic,
     &depthwise_tactic,
     &map_tiled_tactic,
     &map_tactic,

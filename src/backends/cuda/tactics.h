@@ -7,7 +7,7 @@ extern const tactic sm90_skinny_gemm_tactic, sm90_narrow_conv_tactic, sm90_gemm_
     sm90_flash_attention_tactic;
 extern const tactic sm80_flash_attention_tactic, sm80_short_attention_tactic, sm80_skinny_gemm_tactic,
     sm80_narrow_conv_tactic, sm80_conv_tactic, sm80_gemm_tactic;
-extern const tactic sm80_window_attention_tactic;
+extern const tactic sm80_window_attention_tactic, sm80_split_k_gemm_tactic;
 extern const tactic depthwise_tactic, map_tactic, map_tiled_tactic, group_norm_tactic, row_resident_tactic,
     row_streaming_tactic, along_axis_tactic, static_inputs_tactic, naive_gemm_tactic, host_tactic;
 extern const tactic top_k_tactic, random_tactic, suppress_tactic, roi_align_tactic, fourier_tactic, recurrent_tactic;

@@ -80,6 +80,17 @@ def bordered(mode, size, pads, channels=8):
     return Block(formula, (2, *size, channels), norm=nn.GroupNorm(4, channels), conv=conv)
 
 
+def channel_attention(heads, width, size, gain=1):
+    """With a large gain, the unscaled scores pass what fp16 holds."""
+
+    def formula(x, qkv, temperature):
+        q, k, v = (qkv(x.permute(0, 3, 1, 2)) * gain).reshape(2, 3, heads, width, -1).unbind(1)
+        scores = F.normalize(q, dim=-1) @ F.normalize(k, dim=-1).transpose(2, 3) * temperature.weight[:, None, None]
+        return (scores.softmax(-1) @ v).permute(0, 3, 1, 2)
+
+    return Block(formula, (2, *size, 8), qkv=nn.Conv2d(8, 3 * heads * width, 1), temperature=nn.LayerNorm(heads))
+
+
 def case(make, *arguments, maps, **options):
     return pytest.param(lambda: make(*arguments, **options), maps, id=f"{make.__name__} {arguments} {options}")
 
@@ -141,9 +152,26 @@ def test_only_the_borders_of_a_large_value_are_copied(make, maps):
 
 @pytest.mark.parametrize("arch", ["sm_86", "sm_90"])
 def test_an_excitation_scales_the_weights_of_our_own_kernel(arch):
-    *_, scaling, product = steps_of(build(lambda: excitation(1), device="cuda", arch=arch, exclude_tactics="cublas.*")[0])
+    *_, scaling, product = steps_of(
+        build(lambda: excitation(1), device="cuda", arch=arch, exclude_tactics="cublas.*")[0]
+    )
     assert np.prod(scaling["output"]["shape"]) == 40 * 24
     assert product["tactic"].startswith(("cuda.hopper_", "cuda.mma_"))
+
+
+CHANNEL_ATTENTION = [
+    case(channel_attention, 2, 24, (56, 47), gain=30, maps=0),
+    case(channel_attention, 1, 72, (64, 99), maps=0),
+]
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_90"])
+@pytest.mark.parametrize(("make", "maps"), CHANNEL_ATTENTION)
+def test_attention_across_channels_stores_no_normalised_rows(make, maps, arch):
+    engine, block, x = build(make, device="cuda", arch=arch)
+    assert not [step for step in steps_of(engine) if step.get("primitive") == "norm"]
+    assert "cuda.mma_split_k" in [step["tactic"] for step in steps_of(engine)]
+    assert_matches(build(make, device="reference", arch=arch)[0], block, x)
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_90"])
@@ -157,7 +185,11 @@ def test_a_gated_depthwise_convolution_is_one_kernel_without_spills(taps, arch):
 @pytest.mark.gpu
 @pytest.mark.parametrize("excluded", ["cudnn.*,cublas.*", "cuda.hopper_*", "cuda.depthwise,cuda.mma_*,cuda.hopper_*"])
 @pytest.mark.parametrize(
-    "make", [pytest.param(each.values[0], id=each.id) for each in [*SMALL, *LARGE, case(excitation, 1, (300, 211), maps=1)]]
+    "make",
+    [
+        pytest.param(each.values[0], id=each.id)
+        for each in [*SMALL, *LARGE, *CHANNEL_ATTENTION, case(excitation, 1, (300, 211), maps=1)]
+    ],
 )
 def test_matches_on_a_gpu(make, excluded):
     assert_matches(*build(make, device="cuda", exclude_tactics=excluded))

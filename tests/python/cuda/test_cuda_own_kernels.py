@@ -101,6 +101,21 @@ def gated(rows, depth, columns):
     )
 
 
+def long_sum(rows, depth, columns, turn_left=False, turn_right=False):
+    """Of two inputs, either of which may lie transposed."""
+    turned = {"x": turn_left, "z": turn_right}
+    shapes = {"x": (3, rows, depth), "z": (3, depth, columns)}
+    turns = "  ".join(
+        f"{n}t = Transpose<perm=[0,2,1]>({n})" if turn else f"{n}t = Identity({n})" for n, turn in turned.items()
+    )
+    return Case(
+        f"{turns}  m = MatMul(xt, zt)  y = Add(m, r)",
+        {n: (3, s[2], s[1]) if turned[n] else s for n, s in shapes.items()} | {"r": (rows, columns)},
+        {},
+        lambda x, z, r: (x.mT if turn_left else x) @ (z.mT if turn_right else z) + r,
+    )
+
+
 def attention(queries, keys, head, *, value=None, heads=(3, 3), causal=False, bias=False):
     inputs = {
         "q": (2, heads[0], queries, head),
@@ -214,6 +229,8 @@ CASES = [
     ("cuda.attention warps=8 rows=2 keys=16 stages=2 split=4", attention(321, 1001, 512)),
     ("cuda.attention warps=8 rows=1 keys=16 stages=1 split=4", attention(70, 300, 392, value=504, causal=True)),
     ("cuda.attention warps=8 rows=1 keys=32 stages=1 split=2", attention(70, 130, 256, heads=(4, 2), bias=True)),
+    ("cuda.mma_split_k blocks=2", long_sum(45, 5000, 72)),
+    ("cuda.mma_split_k blocks=4", long_sum(104, 30008, 13, turn_left=True, turn_right=True)),
 ]
 # The cards that have too little shared memory for a case.
 TOO_SMALL = {CASES[index][0]: {"sm_75"} for index in (53, 54, 57, 66, 74)}

@@ -155,7 +155,8 @@ static status build(sequence *to, const step *s, const char *config) {
     text source = {.allocator = to->with->device->allocator};
     cuda_print_type(&source, "T", s->operands[0].type);
     PRINT_CONSTANTS(&source, {"V", vector_of(s, p)}, {"ROWS", p.size[0]}, {"COLUMNS", p.size[1]}, {"TAPS_H", taps[0]},
-                    {"TAPS_W", taps[1]}, {"STRIDE_H", strides[0]}, {"STRIDE_W", strides[1]}, {"SLAB", slab_of(s)}, {"HALVES", halves_of(s)});
+                    {"TAPS_W", taps[1]}, {"STRIDE_H", strides[0]}, {"STRIDE_W", strides[1]}, {"SLAB", slab_of(s)},
+                    {"HALVES", halves_of(s)});
     return epilogue_append_fused(to, &e, &a.epilogue, "generic/depthwise", &source, KERNEL_CALL(grid, a, fields));
 }
 

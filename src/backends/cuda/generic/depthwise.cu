@@ -7,7 +7,8 @@
 // their inputs. Under a gate, the thread then does the same for its vector in the second half of the channels.
 #include "generic/depthwise_arguments.h"
 
-using given::T, given::V, given::ROWS, given::COLUMNS, given::TAPS_H, given::TAPS_W, given::STRIDE_H, given::STRIDE_W, given::SLAB, given::HALVES;
+using given::T, given::V, given::ROWS, given::COLUMNS, given::TAPS_H, given::TAPS_W, given::STRIDE_H, given::STRIDE_W,
+    given::SLAB, given::HALVES;
 constexpr int PITCH = SLAB + DEPTHWISE_PITCH_SPARE;
 static_assert(sizeof(T) == 2 && PITCH % V == 0, "weights are read as aligned vectors");
 
@@ -20,7 +21,8 @@ typedef float Weights[TAPS][PITCH];
 typedef float Accumulators[ROWS][COLUMNS][V];
 
 INLINE void load_weights(const depthwise_arguments &p, int half, int first_channel, Weights &weights) {
-    const T *from = reinterpret_cast<const T *>(p.weights) + (int64_t)(half * p.epilogue.columns + first_channel) * TAPS;
+    const T *from =
+        reinterpret_cast<const T *>(p.weights) + (int64_t)(half * p.epilogue.columns + first_channel) * TAPS;
     const int count = min((int)p.lanes.size * V, p.epilogue.columns - first_channel) * TAPS;
 #pragma unroll 4
     for (int i = threadIdx.x; i < count; i += DEPTHWISE_THREADS)
@@ -78,7 +80,8 @@ INLINE void convolve(const depthwise_arguments &p, const T *image, const float *
     }
 }
 
-INLINE void finish(const depthwise_arguments &p, int image, int channel, int y, int x, const Accumulators &acc, const Accumulators &gate) {
+INLINE void finish(const depthwise_arguments &p, int image, int channel, int y, int x, const Accumulators &acc,
+                   const Accumulators &gate) {
     const Columns<V> columns = epilogue_columns<V>(p.epilogue, channel);
 #pragma unroll
     for (int row = 0; row < ROWS; row++, y += p.y.dilation.size) {

@@ -18,8 +18,8 @@ enum {
     SHORT_WAVES_MAX = 3,
     WINDOW_TEAMS_MAX = 15,
     WINDOW_OTHER_REGISTERS = 44, /* a thread's, that hold no score, bias or accumulator */
-    TEAMS_BYTES_MAX = 48 << 10, /* of shared memory, so that several blocks fit a multiprocessor */
-    ACCUMULATORS_MAX = 160      /* scores included, for each thread */
+    TEAMS_BYTES_MAX = 48 << 10,  /* of shared memory, so that several blocks fit a multiprocessor */
+    ACCUMULATORS_MAX = 160       /* scores included, for each thread */
 };
 
 typedef struct attention_tiling {
@@ -34,8 +34,7 @@ static bool accepts(const step *s, epilogue *e) {
         if (!operand_is_vectorised(&s->operands[i], 3))
             return false;
     return s->operands[0].shape.dims[3] <= HEAD_MAX && shape_elements(&s->result) < (int64_t)1 << 33 &&
-           attention_masks_suit(s) &&
-           epilogue_analyse(s, &(epilogue_axes){{0, 1, 2}, 3}, e);
+           attention_masks_suit(s) && epilogue_analyse(s, &(epilogue_axes){{0, 1, 2}, 3}, e);
 }
 
 static bool complete(const preparation *how, const step *s, attention_tiling *t) {
@@ -209,7 +208,8 @@ static bool complete_windows(const preparation *how, const step *s, attention_ti
     int64_t registers = t->row_tiles * (t->value + 2 * t->keys) / 2 + WINDOW_OTHER_REGISTERS;
     t->teams = teams;
     t->shared_bytes = (int)min_i64(teams * team_bytes + bias_bytes, INT32_MAX);
-    return t->shared_bytes <= how->device->target.shared_bytes && round_up(registers, 8) * round_up(threads, 128) <= 1 << 16;
+    return t->shared_bytes <= how->device->target.shared_bytes &&
+           round_up(registers, 8) * round_up(threads, 128) <= 1 << 16;
 }
 
 /* How many blocks share one head's tile of queries. */
@@ -246,8 +246,12 @@ static void propose_windows(const preparation *how, const step *s, candidates *o
 
 static status build_windows(sequence *to, const step *s, const char *config) {
     epilogue e;
-    attention_tiling t = {config_setting(config, "warps", 0), config_setting(config, "rows", 0),
-                          config_setting(config, "keys", 0), 2, VALUE_MAX, 1,
+    attention_tiling t = {config_setting(config, "warps", 0),
+                          config_setting(config, "rows", 0),
+                          config_setting(config, "keys", 0),
+                          2,
+                          VALUE_MAX,
+                          1,
                           .teams = config_setting(config, "teams", 0)};
     if (!accepts(s, &e) || !complete_windows(to->with, s, &t))
         return unsuited("not an attention whose batch shares a bias that suits this tiling");
@@ -258,7 +262,8 @@ static status build_windows(sequence *to, const step *s, const char *config) {
     a.window_step = (int32_t)groups * t.teams;
     text source = {.allocator = to->with->device->allocator};
     print_tiling(&source, &t);
-    cuda_grid grid = cuda_grid_of(groups * a.heads.size * a.query_tiles.size, 32 * t.warps * t.teams, t.shared_bytes, 1);
+    cuda_grid grid =
+        cuda_grid_of(groups * a.heads.size * a.query_tiles.size, 32 * t.warps * t.teams, t.shared_bytes, 1);
     return append_attention(to, &e, "sm80/window_attention", &source, grid, &a);
 }
 

@@ -66,8 +66,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS * TEAMS)
         rows.load(p, i / 2, i % 2, row_of(i), first_column);
     for (int first = next, stage = 0; first < end; first = next, stage = (stage + 1) % STAGES) {
         const ScorePlace at = {batch, head, my_query, first, p.queries, p.keys};
-        const bool reads_mask = mask_kind<16 * ROW_TILES, KEYS>(p.masks, {batch, head, warp_query, first, p.queries,
-                                                                          p.keys}) != MASK_TILE_ZERO;
+        const bool reads_mask = mask_kind<16 * ROW_TILES, KEYS>(
+                                    p.masks, {batch, head, warp_query, first, p.queries, p.keys}) != MASK_TILE_ZERO;
         next = next_seen(first + KEYS);
         if (TERMS)
             rows.fetch_terms(p, at, HAS_BIAS || reads_mask);

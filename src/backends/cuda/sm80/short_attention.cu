@@ -106,7 +106,9 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     Pack<uint32_t, 4> key[HEAD / 32] = {};
     FirstTerms<8> terms[2] = {};
     float scores[4] = {};
-    auto place_of = [&](int half) { return ScorePlace{(int)batch, head, query + 8 * half, 8 * warp, p.queries, p.keys}; };
+    auto place_of = [&](int half) {
+        return ScorePlace{(int)batch, head, query + 8 * half, 8 * warp, p.queries, p.keys};
+    };
 #pragma unroll
     for (int d = 0; d < HEAD / 32; d++)
         if (32 * d + lane % 4 * 8 < p.head_size)

@@ -69,7 +69,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS * TEAMS, 1)
     for (int stage = 0, slot = 0; window < p.windows; window += p.window_step, slot ^= 1) {
         Rows rows;
         for (int first = 0; first < p.keys; first += KEYS, stage ^= 1) {
-            const int kind = mask_kind<16 * ROW_TILES, KEYS>(p.masks, {window, head, warp_query, first, p.queries, p.keys});
+            const int kind =
+                mask_kind<16 * ROW_TILES, KEYS>(p.masks, {window, head, warp_query, first, p.queries, p.keys});
             const bool last = first + KEYS >= p.keys;
             cp_async_wait<0>();
             team_sync();

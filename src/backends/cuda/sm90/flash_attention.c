@@ -86,7 +86,8 @@ static flash_attention_arguments arguments_for(const step *s, int workers) {
 
 /* As find_uneven_work reads them. One to two rounds of pairs are left to the tail, which can then even out. */
 static void schedule_uneven(const step *s, int workers, int64_t blocks, flash_attention_arguments *a) {
-    int64_t tiles = ceil_div(s->result.dims[2], (int64_t)workers * QUERIES), heads = s->result.dims[0] * s->result.dims[1];
+    int64_t tiles = ceil_div(s->result.dims[2], (int64_t)workers * QUERIES),
+            heads = s->result.dims[0] * s->result.dims[1];
     int64_t pairs = max_i64(heads / 2 * tiles / blocks - 1, 0) * blocks, first_tail_head = pairs / tiles * 2;
     a->query_tiles = fast_divmod_make(tiles);
     a->paired_items = (uint32_t)(2 * pairs);

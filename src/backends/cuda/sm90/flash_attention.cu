@@ -332,8 +332,9 @@ struct Worker {
         Softmax softmax;
         multiply<false, true>(q, weights, acc, scores);
         for (int key = 0;; key += KEYS) {
-            const ScorePlace at = {work.batch, work.head, work.first_query + number * QUERIES,
-                                   HAS_MASK ? (int)(note & NOTE_KEY) : key, p.queries, p.keys};
+            const ScorePlace at = {
+                work.batch, work.head, work.first_query + number * QUERIES, HAS_MASK ? (int)(note & NOTE_KEY) : key,
+                p.queries,  p.keys};
             const float scale = add_bias_and_mask(p, at, HAS_MASK && note & NOTE_READS_MASK << number, scores);
             hide_late_keys(p, at, scores);
             softmax.weigh(scores, scale, weights, acc);
