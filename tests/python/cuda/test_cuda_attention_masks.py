@@ -85,8 +85,9 @@ def decoder(*sizes, fill=LOWEST, window=10**6):
     return Case(sizes, "z = Add(s, mask)", mask, {"mask": mask})
 
 
-def biased(*sizes):
-    table = torch.randn(sizes[1], *sizes[3:5])
+def biased(*sizes, shifts=(0.0,)):
+    """The queries take turns at the shifts, which a softmax ignores unless they swallow the scores."""
+    table = torch.randn(sizes[1], *sizes[3:5]) + torch.tensor(shifts).repeat(sizes[3])[: sizes[3], None]
     return Case(sizes, "z = Add(s, table)", table, weights={"table": table})
 
 
@@ -100,12 +101,12 @@ def filled_table(*sizes, fill=LOWEST):
     return Case(sizes, graph, torch.where(keep, table, fill), {"keep": keep}, weights)
 
 
-def windows(*sizes, images=1, computed=False):
+def windows(*sizes, images=1, computed=False, fill=-100.0):
     """Every fifth window is cut into regions that do not see each other."""
     batch, heads, _, queries, keys, _ = sizes
     count = batch // images
     regions = [torch.randint(3, (count, 1, n)) * (torch.arange(count) % 5 == 4)[:, None, None] for n in (queries, keys)]
-    mask, table = filled(regions[0][..., None] == regions[1][:, :, None], -100.0), torch.randn(heads, queries, keys)
+    mask, table = filled(regions[0][..., None] == regions[1][:, :, None], fill), torch.randn(heads, queries, keys)
     weights = {
         "table": table,
         "apart": torch.tensor([images, count, heads, queries, keys]),
@@ -138,8 +139,11 @@ CASES = [
     case(f"{WINDOW} warps=4 rows=1 keys=64 teams=2", windows, 300, 6, 6, 64, 64, 32, images=2),
     case(f"{WINDOW} warps=4 rows=1 keys=64 teams=1", windows, 205, 3, 3, 49, 49, 32, computed=True),
     case(f"{WINDOW} warps=2 rows=2 keys=32 teams=2", windows, 60, 2, 2, 100, 90, 24),
-    case(f"{WINDOW} warps=3 rows=1 keys=48 teams=1", biased, 71, 4, 4, 144, 144, 64),
+    case(f"{WINDOW} warps=3 rows=1 keys=48 teams=1", biased, 71, 4, 4, 144, 144, 40),
     case(f"{WINDOW} warps=1 rows=1 keys=16 teams=9", filled_table, 500, 5, 5, 16, 15, 16, fill=-3.0),
+    case(f"{WINDOW} warps=2 rows=1 keys=32 teams=2", windows, 400, 2, 2, 20, 70, 16, fill=LOWEST),
+    case(f"{WINDOW} warps=2 rows=2 keys=48 teams=1", biased, 150, 2, 2, 50, 81, 32, shifts=(0, -900, 900, -math.inf)),
+    case(f"{WINDOW} warps=2 rows=1 keys=64 teams=1", biased, 150, 2, 2, 50, 81, 32, shifts=(0, LOWEST)),
     case(f"{MMA} warps=4 rows=1 keys=64 stages=2", windows, 10, 3, 3, 144, 144, 32),
     case(f"{MMA} warps=4 rows=1 keys=64 stages=2", padded, 4, 6, 2, 321, 601, 64, is_causal=True),
     case(f"{MMA} warps=8 rows=1 keys=64 stages=1", decoder, 3, 2, 2, 700, 830, 64, window=200),
@@ -203,7 +207,7 @@ def test_a_plan_stores_nothing_as_large_as_the_scores_and_keeps_the_answer(make)
         pytest.param(*each.values, arch, id=f"{each.id} {arch}", marks=() if quick else pytest.mark.full)
         for index, each in enumerate(CASES)
         for arch in (["sm_90"] if "hopper" in each.id else ["sm_90", *CARDS])
-        for quick in [index in (0, 6, 9, 12, 18) and arch in ("sm_90", "sm_86")]
+        for quick in [index in (0, 6, 9, 12, 21) and arch in ("sm_90", "sm_86")]
         if "cublas" not in each.id
     ],
 )

@@ -39,6 +39,19 @@ def shifted_windows(norm_axes=(24,), shifts=(-2, -3), axes=(1, 2)):
     return Block(formula, (2, 8, 12, 8), first=nn.Linear(8, 24), norm=nn.LayerNorm(norm_axes), last=nn.Linear(24, 16))
 
 
+def shifted_attention(size, shifts):
+    """Half of a Swin block, whose heads are far wider than its stream."""
+
+    def formula(x, norm, qkv, last):
+        rolled = torch.roll(norm(x), [-shift for shift in shifts], (1, 2))
+        q, k, v = qkv(partition(rolled, 2)).reshape(-1, 4, 3, 4, 64).permute(2, 0, 3, 1, 4)
+        y = last(((q @ k.transpose(2, 3) / 8).softmax(-1) @ v).transpose(1, 2).flatten(2))
+        y = y.reshape(size[0], size[1] // 2, size[2] // 2, 2, 2, 8).transpose(2, 3).reshape(x.shape)
+        return x + torch.roll(y, shifts, (1, 2))
+
+    return Block(formula, (*size, 8), norm=nn.LayerNorm(8), qkv=nn.Linear(8, 768), last=nn.Linear(256, 8))
+
+
 def overlapping_windows():
     """Keys and values come from a wider window, through `unfold`, and heads have an awkward width."""
 
@@ -100,6 +113,7 @@ SMALL = [
     case(shifted_windows, maps=0),
     case(shifted_windows, norm_axes=(12, 24), maps=2),
     case(shifted_windows, axes=(1, 3), maps=2),
+    case(shifted_attention, (2, 6, 10), (1, 1), maps=1),
     case(overlapping_windows, maps=4),
     case(gate, 48, 1, 1, maps=0),
     case(gate, 144, 3, 144, maps=0),
@@ -112,6 +126,7 @@ SMALL = [
     case(bordered, "reflect", (4, 7, 9), (2, 1, 0, 3, 1, 1), channels=16, maps=1),
 ]
 LARGE = [
+    case(shifted_attention, (1, 186, 182), (1, -3), maps=2),
     case(bordered, "replicate", (3, 130, 131), (1, 1, 1, 1, 2, 0), channels=64, maps=5),
     case(bordered, "reflect", (260, 257), (3, 2, 1, 3), channels=64, maps=4),
 ]
@@ -144,10 +159,12 @@ def test_the_plan_has_few_copies_and_the_same_answer(make, maps):
 
 @pytest.mark.parametrize(("make", "maps"), LARGE)
 def test_only_the_borders_of_a_large_value_are_copied(make, maps):
-    engine, _, x = build(make, device="cuda", arch="sm_86")
+    engine, _, _ = build(make, device="cuda", arch="sm_86")
     copied = [np.prod(step["output"]["shape"]) for step in steps_of(engine) if step["kind"] == "map"]
-    assert len(copied) == maps and sum(copied) < x.numel()
-    assert steps_of(engine)[0]["tactic"] == "cuda.group_norm"
+    assert (
+        len(copied) == maps and sum(copied) < max(np.prod(step["output"]["shape"]) for step in steps_of(engine)) * 0.75
+    )
+    assert steps_of(engine)[0]["tactic"] in ("cuda.group_norm", "cuda.row_resident")
 
 
 @pytest.mark.parametrize("arch", ["sm_86", "sm_90"])

@@ -32,7 +32,7 @@ INLINE int mask_kind(const attention_masks &m, const ScorePlace &at) {
         return MASK_TILE_ZERO;
     const int32_t *tiles = head_of<int32_t>(m.tiles, at.batch, at.head);
     const uint32_t last_query = min(at.query + QUERIES, at.queries) - 1, last_key = min(at.key + KEYS, at.keys) - 1;
-    int kind = MASK_TILE_ZERO | MASK_TILE_HIDDEN;
+    int kind = ~0;
 #pragma unroll
     for (int down = 0; down < mask_tiles_across(QUERIES); down++)
 #pragma unroll
@@ -72,9 +72,9 @@ using FirstTerms = Term<FirstTerm, FIRST_LAYOUT, KEYS>;
 
 // Scales one query's scores, which are every other pair from `scores` on, and adds the terms. The first is fetched
 // already.
-template <int KEYS>
-INLINE void add_terms(const attention_masks &m, const ScorePlace &at, const FirstTerms<KEYS> &first, bool reads_mask,
-                      float scale, float *scores) {
+template <int KEYS, typename First>
+INLINE void add_terms(const attention_masks &m, const ScorePlace &at, const First &first, bool reads_mask, float scale,
+                      float *scores) {
     if (TERMS == 2 && reads_mask) {
         Term<SecondTerm, SECOND_LAYOUT, KEYS> mask;
         mask.fetch(m.terms[1], at);

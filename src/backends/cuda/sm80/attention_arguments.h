@@ -8,6 +8,9 @@ typedef struct attention_arguments {
     fast_divmod value_slices, query_tiles, heads, heads_per_key;
     uint32_t item_count;
     int32_t queries, keys, head_size, zero_masked;
-    int32_t windows, window_step; /* of window_attention.cu: the batch, and how far a team moves through it */
     float scale;
+    /* Of window_attention.cu: the batch, and how far a team moves through it. Then the elements from a tile of keys or
+     * values to the window's next, and from its last to the first of the team's next window. */
+    int32_t windows, window_step;
+    int64_t key_steps[2], value_steps[2];
 } attention_arguments;

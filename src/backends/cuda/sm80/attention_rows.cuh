@@ -20,36 +20,39 @@ INLINE void team_sync() {
         asm volatile("bar.sync %0, %1;" ::"r"(1 + threadIdx.x / (32 * WARPS)), "n"(32 * WARPS) : "memory");
 }
 
-// Rows and columns past the tensor's end become zeros.
+// A tile is loaded in pieces of eight columns. Each thread keeps to one column, unless there are more of those than
+// threads across.
+template <int COLUMNS>
+constexpr int ACROSS = COLUMNS > 128  ? 32
+                       : COLUMNS > 64 ? 16
+                       : COLUMNS > 32 ? 8
+                                      : 4;
+
+// Where this thread's first piece lies in a tile.
+template <int COLUMNS>
+INLINE int64_t first_piece(int64_t row_stride) {
+    return threadIdx.x % (32 * WARPS) / ACROSS<COLUMNS> * row_stride + threadIdx.x % ACROSS<COLUMNS> * 8;
+}
+
+// `from` is that piece. Rows and columns past the tensor's end become zeros.
 template <int ROWS, int COLUMNS, int PITCH>
-INLINE void load_tile(uint32_t to, const Element *from, int64_t row_stride, int rows, int columns) {
-    // Each thread keeps to one column, unless there are more of those than threads.
-    constexpr int THREADS = 32 * WARPS, EIGHTS = COLUMNS / 8;
-    constexpr int ACROSS = EIGHTS > 16 ? 32 : EIGHTS > 8 ? 16 : EIGHTS > 4 ? 8 : 4, DOWN = THREADS / ACROSS;
-    const int first_row = threadIdx.x % THREADS / ACROSS;
+INLINE void load_pieces(uint32_t to, const Element *from, int64_t row_stride, int rows, int columns) {
+    constexpr int THREADS = 32 * WARPS, DOWN = THREADS / ACROSS<COLUMNS>;
+    const int first_row = threadIdx.x % THREADS / ACROSS<COLUMNS>;
 #pragma unroll
-    for (int base = 0; base < COLUMNS; base += 8 * ACROSS) {
-        const int column = base + threadIdx.x % ACROSS * 8, limit = column < columns ? rows : 0;
-        const Element *next = from + first_row * row_stride + column;
+    for (int base = 0; base < COLUMNS; base += 8 * ACROSS<COLUMNS>) {
+        const int column = base + threadIdx.x % ACROSS<COLUMNS> * 8, limit = column < columns ? rows : 0;
+        const Element *next = from + base;
 #pragma unroll
         for (int row = first_row; row - first_row < ROWS; row += DOWN, next += DOWN * row_stride)
-            if ((EIGHTS % ACROSS == 0 || column < COLUMNS) && (ROWS % DOWN == 0 || row < ROWS))
+            if ((COLUMNS / 8 % ACROSS<COLUMNS> == 0 || column < COLUMNS) && (ROWS % DOWN == 0 || row < ROWS))
                 cp_async(to + row * PITCH + 2 * column, next, row < limit);
     }
 }
 
-INLINE void load_queries(const attention_arguments &p, uint32_t to, int batch, int head, int first) {
-    load_tile<QUERIES, HEAD, HEAD_PITCH>(to, head_of<Element>(p.q, batch, head) + first * p.q.strides[2],
-                                         p.q.strides[2], p.queries - first, p.head_size);
-}
-
-// Fills a stage with keys and their values.
-INLINE void load_keys(const attention_arguments &p, uint32_t to, int batch, int head, int first, int first_column) {
-    load_tile<KEYS, SPLIT * HEAD, HEAD_PITCH>(to, head_of<Element>(p.k, batch, head) + first * p.k.strides[2],
-                                              p.k.strides[2], p.keys - first, p.head_size);
-    load_tile<KEYS, SPLIT * VALUE, VALUE_PITCH>(
-        to + KEYS * HEAD_PITCH, head_of<Element>(p.v, batch, head) + first_column + first * p.v.strides[2],
-        p.v.strides[2], p.keys - first, p.epilogue.columns - first_column);
+template <int ROWS, int COLUMNS, int PITCH>
+INLINE void load_tile(uint32_t to, const Element *from, int64_t row_stride, int rows, int columns) {
+    load_pieces<ROWS, COLUMNS, PITCH>(to, from + first_piece<COLUMNS>(row_stride), row_stride, rows, columns);
 }
 
 struct Rows {
@@ -106,10 +109,14 @@ struct Rows {
     }
 
     INLINE void score(uint32_t queries, uint32_t keys) {
-        const int lane = threadIdx.x % 32;
 #pragma unroll
         for (int i = 0; i < ROW_TILES * KEYS / 2; i++)
             scores[i / (KEYS / 2)][i % (KEYS / 2)] = 0;
+        add_products(queries, keys);
+    }
+
+    INLINE void add_products(uint32_t queries, uint32_t keys) {
+        const int lane = threadIdx.x % 32;
 #pragma unroll
         for (int d = 0; d < HEAD; d += 16) {
             uint32_t(&q)[ROW_TILES][4] = held_queries[d / 16], k[4];
@@ -172,10 +179,17 @@ struct Rows {
         ScorePlace row = at;
 #pragma unroll
         for (int i = 0; TERMS && i < 2 * ROW_TILES; i++, row.query += 8)
-            add_terms(p.masks, row, terms[i], reads_mask, p.scale, &scores[i / 2][i % 2 * 2]);
+            add_terms<KEYS>(p.masks, row, terms[i], reads_mask, p.scale, &scores[i / 2][i % 2 * 2]);
 #pragma unroll
         for (int i = 0; i < 2 * ROW_TILES; i++)
             weigh_row(p, i / 2, i % 2, at.query + 8 * i, at.key);
+    }
+
+    // Of sixteen keys, as the left operand of a product.
+    INLINE void pack_weights(int t, int key, uint32_t (&weights)[4]) const {
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            weights[i] = Element::pack(scores[t][key / 2 + 2 * i], scores[t][key / 2 + 2 * i + 1]);
     }
 
     INLINE void mix(uint32_t values) {
@@ -184,9 +198,8 @@ struct Rows {
         for (int key = 0; key < KEYS; key += 16) {
             uint32_t weights[ROW_TILES][4], v[4];
 #pragma unroll
-            for (int i = 0; i < 4 * ROW_TILES; i++)
-                weights[i / 4][i % 4] =
-                    Element::pack(scores[i / 4][key / 2 + i % 4 * 2], scores[i / 4][key / 2 + i % 4 * 2 + 1]);
+            for (int t = 0; t < ROW_TILES; t++)
+                pack_weights(t, key, weights[t]);
 #pragma unroll
             for (int d = 0; d < VALUE; d += 16) {
                 ldmatrix_x4<true>(v, values + (key + lane % 16) * VALUE_PITCH + 2 * d + lane / 16 * 16);

@@ -17,10 +17,13 @@ enum {
     SHORT_KEYS_MAX = 128,
     SHORT_WAVES_MAX = 3,
     WINDOW_TEAMS_MAX = 15,
-    WINDOW_OTHER_REGISTERS = 44, /* a thread's, that hold no score, bias or accumulator */
+    WINDOW_OTHER_REGISTERS = 60, /* a thread's, that hold no score, mask or accumulator */
     TEAMS_BYTES_MAX = 48 << 10,  /* of shared memory, so that several blocks fit a multiprocessor */
     ACCUMULATORS_MAX = 160       /* scores included, for each thread */
 };
+
+/* A modest bias can be divided by any scale from the reciprocal of this up to it. */
+#define WINDOW_SCALE_MAX 1e6
 
 typedef struct attention_tiling {
     int warps, row_tiles, keys, stages, columns, split;
@@ -194,20 +197,23 @@ static status build_short(sequence *to, const step *s, const char *config) {
 
 SEQUENCE_TACTIC(sm80_short_attention, "cuda.short_attention", propose_short, build_short);
 
-/* Takes the teams as given, unlike `complete`. */
+static bool shares_bias(const step *s) {
+    const attention_attributes *how = &s->attributes.attention;
+    return attention_has_bias(s->operand_count) && !s->operands[ATTENTION_BIAS].strides[0] && !how->causal &&
+           how->scale > 1 / WINDOW_SCALE_MAX && how->scale < WINDOW_SCALE_MAX && s->result.dims[3] <= VALUE_MAX;
+}
+
+/* Takes the teams as given, unlike `complete`. A warp keeps the mask's kind for each tile of keys in one lane. */
 static bool complete_windows(const preparation *how, const step *s, attention_tiling *t) {
     int teams = t->teams;
-    if (!attention_has_bias(s->operand_count) || s->operands[ATTENTION_BIAS].strides[0] ||
-        s->attributes.attention.causal || s->result.dims[3] > VALUE_MAX || teams < 1 || teams > WINDOW_TEAMS_MAX ||
-        !complete(how, s, t))
+    int64_t keys = s->operands[1].shape.dims[2];
+    if (!shares_bias(s) || teams < 1 || teams > WINDOW_TEAMS_MAX || !complete(how, s, t) || keys > 32L * t->keys)
         return false;
     int64_t queries = 16L * t->row_tiles * t->warps, threads = 32L * t->warps * teams;
     int64_t team_bytes = 2 * (queries * (2 * t->head + 16) + t->keys * (2L * (t->head + t->value) + 32));
-    int64_t bias_bytes =
-        queries * round_up(s->operands[1].shape.dims[2], t->keys) * dtype_size(s->operands[ATTENTION_BIAS].type);
-    int64_t registers = t->row_tiles * (t->value + 2 * t->keys) / 2 + WINDOW_OTHER_REGISTERS;
+    int64_t registers = t->row_tiles * (t->value + t->keys) / 2 + t->keys / 4 + WINDOW_OTHER_REGISTERS;
     t->teams = teams;
-    t->shared_bytes = (int)min_i64(teams * team_bytes + bias_bytes, INT32_MAX);
+    t->shared_bytes = (int)(teams * team_bytes + queries * round_up(keys, t->keys) * (int64_t)sizeof(float));
     return t->shared_bytes <= how->device->target.shared_bytes &&
            round_up(registers, 8) * round_up(threads, 128) <= 1 << 16;
 }
@@ -260,6 +266,11 @@ static status build_windows(sequence *to, const step *s, const char *config) {
     int64_t groups = window_groups(to->with, s, &t);
     a.windows = (int32_t)s->result.dims[0];
     a.window_step = (int32_t)groups * t.teams;
+    for (int i = 1; i < 3; i++) {
+        int64_t *steps = i == 1 ? a.key_steps : a.value_steps;
+        steps[0] = t.keys * s->operands[i].strides[2];
+        steps[1] = a.window_step * s->operands[i].strides[0] - (a.keys - 1) / t.keys * steps[0];
+    }
     text source = {.allocator = to->with->device->allocator};
     print_tiling(&source, &t);
     cuda_grid grid =

@@ -17,6 +17,20 @@ static_assert((STAGES == 1 || STAGES == 2) && TEAMS * TEAM_BYTES == SHARED_BYTES
 // With one stage the keys are few, and the wait for the epilogue's loads is worth hiding.
 constexpr bool LOADS_EARLY = STAGES == 1 && SPLIT == 1 && ROW_TILES * 2 * GROUPS * sizeof(Loaded<W>) <= 128;
 
+INLINE void load_queries(const attention_arguments &p, uint32_t to, int batch, int head, int first) {
+    load_tile<QUERIES, HEAD, HEAD_PITCH>(to, head_of<Element>(p.q, batch, head) + first * p.q.strides[2],
+                                         p.q.strides[2], p.queries - first, p.head_size);
+}
+
+// Fills a stage with keys and their values.
+INLINE void load_keys(const attention_arguments &p, uint32_t to, int batch, int head, int first, int first_column) {
+    load_tile<KEYS, SPLIT * HEAD, HEAD_PITCH>(to, head_of<Element>(p.k, batch, head) + first * p.k.strides[2],
+                                              p.k.strides[2], p.keys - first, p.head_size);
+    load_tile<KEYS, SPLIT * VALUE, VALUE_PITCH>(
+        to + KEYS * HEAD_PITCH, head_of<Element>(p.v, batch, head) + first_column + first * p.v.strides[2],
+        p.v.strides[2], p.keys - first, p.epilogue.columns - first_column);
+}
+
 extern "C" __global__ void __launch_bounds__(32 * WARPS * TEAMS)
     sm80_flash_attention(const __grid_constant__ attention_arguments p) {
     extern __shared__ __align__(16) uint8_t dynamic_shared[];

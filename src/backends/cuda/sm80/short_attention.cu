@@ -128,7 +128,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         score(shared, key, scores);
 #pragma unroll
         for (int half = 0; half < 2; half++)
-            add_terms(p.masks, place_of(half), terms[half], true, p.scale, scores + 2 * half);
+            add_terms<8>(p.masks, place_of(half), terms[half], true, p.scale, scores + 2 * half);
 #pragma unroll
         for (int i = 0; i < 4; i++) {
             const int visible = CAUSAL ? min(p.keys, query + i / 2 * 8 + p.masks.causal_offset + 1) : p.keys;

@@ -61,9 +61,12 @@ static void propose(const preparation *how, const step *s, candidates *out) {
     epilogue e;
     if (!accepts(how, s, &e) || s->result.dims[2] <= QUERIES)
         return;
-    offer(how, s, is_uneven(s) ? 2 : 3, out);
-    offer(how, s, is_uneven(s) ? 3 : 2, out);
-    offer(how, s, 4, out);
+    /* A bias is read while the other workers multiply, so it wants many. Fewer waste less at a mask's edge. */
+    const int *workers = attention_has_bias(s->operand_count) ? (const int[]){4, 3, 2}
+                         : is_uneven(s)                       ? (const int[]){2, 3, 4}
+                                                              : (const int[]){3, 2, 4};
+    for (int i = 0; i < 3; i++)
+        offer(how, s, workers[i], out);
 }
 
 /* All but the addresses. */

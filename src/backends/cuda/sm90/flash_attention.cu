@@ -240,7 +240,7 @@ INLINE float add_bias_and_mask(const flash_attention_arguments &p, const ScorePl
         piece.key += i / 2 * PIECE;
         FirstTerms<PIECE> first;
         first.fetch(p.masks.terms[0], piece);
-        add_terms(p.masks, piece, first, reads_mask, p.scale, scores + i / 2 * PIECE / 2 + i % 2 * 2);
+        add_terms<PIECE>(p.masks, piece, first, reads_mask, p.scale, scores + i / 2 * PIECE / 2 + i % 2 * 2);
     }
     return 1;
 }
