@@ -54,6 +54,21 @@ static node *spread(lowering *l, node *x, int axis, const run *at, int64_t size)
     return ir_slice_axis(l->g, op_merge_axes(l, x, axis, 2), axis, 0, size, 1);
 }
 
+/* What shows through where nothing is written. If an earlier assignment wrote all of that, as when even and odd
+ * elements are filled in turn, its own data is never seen. */
+static node *left_showing(graph *g, node *data, node *written) {
+    if (!written || !node_applies(data, OP_WHERE) || !data->inputs[0]->constant)
+        return data;
+    node *either = ir_binary(g, OP_OR, written, data->inputs[0]);
+    if (!either || node_elements(node_unbroadcast(either)) > COMPUTED_VALUES_MAX)
+        return data;
+    tensor values;
+    status failure = graph_evaluate(g, node_unbroadcast(either), &values);
+    bool covers = !failure && !memchr(values.data, 0, (size_t)shape_elements(&values.shape));
+    ingot_status_destroy(failure);
+    return covers ? data->inputs[1] : data;
+}
+
 node *op_assign_slice(lowering *l, node *data, node *indices, node *updates) {
     if (!indices->constant || indices->type != INGOT_INT64 || !node_elements(indices) || !node_elements(updates) ||
         data->shape.rank == RANK_MAX)
@@ -76,5 +91,5 @@ node *op_assign_slice(lowering *l, node *data, node *indices, node *updates) {
         written = ir_binary(l->g, OP_AND, written, spread(l, all, axis, &runs[axis], data->shape.dims[axis]));
         placed = spread(l, placed, axis, &runs[axis], data->shape.dims[axis]);
     }
-    return ir_where(l->g, written, placed, data);
+    return ir_where(l->g, written, placed, left_showing(l->g, data, written));
 }

@@ -104,6 +104,22 @@ def channel_attention(heads, width, size, gain=1):
     return Block(formula, (2, *size, 8), qkv=nn.Conv2d(8, 3 * heads * width, 1), temperature=nn.LayerNorm(heads))
 
 
+def rotary(assigns, width=24):
+    """Neighbouring channels turn by angles that differ with the position, spelled in either of the usual ways."""
+
+    def formula(x, angles):
+        cos, sin = angles.weight.cos()[:, None], angles.weight.sin()[:, None]
+        even, odd = x.reshape(*x.shape[:-1], -1, 2).unbind(-1)
+        if not assigns:
+            return x * cos + torch.stack([-odd, even], -1).flatten(-2) * sin
+        y = torch.arange(x.numel()).reshape(x.shape).to(x.dtype)
+        y[..., 0::2] = even * cos[..., 0::2] - odd * sin[..., 1::2]
+        y[..., 1::2] = even * sin[..., 1::2] + odd * cos[..., : width // 2]
+        return y
+
+    return Block(formula, (2, 37, 3, width), angles=nn.Embedding(37, width))
+
+
 def case(make, *arguments, maps, **options):
     return pytest.param(lambda: make(*arguments, **options), maps, id=f"{make.__name__} {arguments} {options}")
 
@@ -120,6 +136,9 @@ SMALL = [
     case(gate, 12, 5, 12, stride=2, maps=0),
     case(gate, 80, 13, 80, size=(1, 9, 7), maps=0),
     case(gate, 16, 3, 1, maps=1),
+    case(rotary, False, maps=1),
+    case(rotary, True, maps=1),
+    case(rotary, True, width=20, maps=1),
     case(excitation, 1, maps=1),
     case(excitation, 2, maps=1),
     case(bordered, "replicate", (3, 7, 9), (1, 1, 1, 1, 2, 0), channels=16, maps=1),
@@ -197,6 +216,16 @@ def test_a_gated_depthwise_convolution_is_one_kernel_without_spills(taps, arch):
     engine, _, _ = build(lambda: gate(144, taps, 144, size=(2, 130, 210)), device="cuda", arch=arch)
     assert [step["tactic"] for step in steps_of(engine)] == ["cuda.depthwise"]
     assert {machine_code.local_bytes(code) for code in machine_code.modules(engine.to_bytes())} == {0}
+
+
+@pytest.mark.parametrize("assigns", [False, True])
+def test_a_rotary_embedding_moves_whole_vectors(assigns):
+    engine, _, _ = build(lambda: rotary(assigns, 128), device="cuda", arch="sm_90")
+    (step,) = steps_of(engine)
+    assert step["config"] == "pairs=1"
+    if machine_code.find_disassembler():
+        listings = [machine_code.disassemble(code) for code in machine_code.modules(engine.to_bytes())]
+        assert any("STG.E.128" in each and "LDG.E.128" in each and "LDG.E.U16" not in each for each in listings)
 
 
 @pytest.mark.gpu

@@ -49,3 +49,27 @@ def test_constant_indices(device, name):
     expected[picked] = feeds["updates"]
     np.testing.assert_array_equal(engine.run(feeds)["y"], expected)
     assert ("scatter" in str(engine.describe()["steps"])) == (name in OTHERS)
+
+
+@pytest.mark.parametrize("period", [2, 3])
+def test_data_is_dropped_only_if_two_assignments_cover_it(device, period):
+    rng = np.random.default_rng(0)
+    data, updates = rng.standard_normal(SHAPE, np.float32), rng.standard_normal((4, 7, 6 // period), np.float32)
+    constants = {"data": data} | {f"at{i}": grid(range(4), range(7), range(i, 6, period)) for i in range(2)}
+    graph = helper.make_graph(
+        [
+            helper.make_node("ScatterND", ["data", "at0", "updates"], ["first"]),
+            helper.make_node("Neg", ["updates"], ["negated"]),
+            helper.make_node("ScatterND", ["first", "at1", "negated"], ["y"]),
+        ],
+        "assign",
+        [helper.make_tensor_value_info("updates", TensorProto.FLOAT, updates.shape)],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, SHAPE)],
+        [numpy_helper.from_array(value, name) for name, value in constants.items()],
+    )
+    engine = ingot.build(helper.make_model(graph).SerializeToString(), device=device, precision="fp32")
+    expected = data.copy()
+    expected[..., 0::period], expected[..., 1::period] = updates, -updates
+    np.testing.assert_array_equal(engine.run({"updates": updates})["y"], expected)
+    moved = sum(step["bytes"] for step in engine.describe()["steps"])
+    assert (moved >= 2 * data.nbytes + 2 * updates.nbytes) == (period == 3)

@@ -7,7 +7,7 @@
 #include "backends/cuda/codegen/expression.h"
 #include "backends/cuda/codegen/generator.h"
 
-typedef enum load_style { LOAD_ONCE, LOAD_VECTOR, LOAD_EACH_LANE } load_style;
+typedef enum load_style { LOAD_ONCE, LOAD_VECTOR, LOAD_PAIRS, LOAD_EACH_LANE } load_style;
 
 typedef struct functor {
     generator *g;
@@ -30,7 +30,52 @@ static bool operands_uniform(const functor *s, const instruction *i) {
     return all;
 }
 
+/* ---- Lanes in pairs, as a rotary embedding has them ---- */
+
+enum { NOT_BY_PARITY = -1, BOTH_PARITIES = 3 };
+
+static bool is_still(const functor *s, const affine *at) {
+    return s->lanes == 1 || (!at->strides[s->g->vector_loop] && !at->strides[s->g->vector_loop + s->g->in_pairs]);
+}
+
+/* For range tests that depend only on the place in the pair: a bit for each place where they hold. */
+static int parities_of(const functor *s, int id) {
+    const instruction *i = &s->instructions[id];
+    int inner = s->g->vector_loop + 1, holds = 0;
+    if (!s->g->in_pairs || s->g->varies[id] != (loop_set)1 << inner)
+        return NOT_BY_PARITY;
+    if (i->kind == INSTRUCTION_APPLY && i->op == OP_AND) {
+        int first = parities_of(s, i->operands[0]), second = parities_of(s, i->operands[1]);
+        return first == NOT_BY_PARITY || second == NOT_BY_PARITY ? NOT_BY_PARITY : first & second;
+    }
+    for (int place = 0; place < 2; place++)
+        holds |= ((uint64_t)(i->at.offset + place * i->at.strides[inner]) < (uint64_t)i->extent) << place;
+    return i->kind == INSTRUCTION_INSIDE ? holds : NOT_BY_PARITY;
+}
+
+/* The places in a pair at which a load reads, under a guard that is the same for all lanes or else by parity. */
+static int parities_read(const functor *s, const instruction *load) {
+    return is_uniform(s, load->operands[0]) ? BOTH_PARITIES : parities_of(s, load->operands[0]);
+}
+
+/* Elements from one pair to the next. */
+static int pair_step(const functor *s, const instruction *load) {
+    return load->at.strides[s->g->vector_loop] == 1 ? 1 : 2;
+}
+
+/* A load that takes one element of each pair reads whole pairs, so its buffer must end with one. */
+static bool reads_pairs(const functor *s, const instruction *load) {
+    int apart = pair_step(s, load);
+    return load->operands[1] == NO_OPERAND && parities_read(s, load) > 0 &&
+           access_is_paired(s->g->program, &load->at, apart, s->lanes) &&
+           s->g->to->with->plan->buffers[load->buffer].size_bytes % (apart * dtype_size(load->stored)) == 0;
+}
+
+/* ---- Any lanes ---- */
+
 static load_style style_of(const functor *s, const instruction *load) {
+    if (s->g->in_pairs && !(operands_uniform(s, load) && is_still(s, &load->at)))
+        return reads_pairs(s, load) ? LOAD_PAIRS : LOAD_EACH_LANE;
     if (!operands_uniform(s, load))
         return LOAD_EACH_LANE;
     if (s->lanes == 1 || !load->at.strides[s->g->vector_loop])
@@ -43,15 +88,15 @@ static load_style style_of(const functor *s, const instruction *load) {
 static void classify(functor *s, int id) {
     const instruction *i = &s->instructions[id];
     int along = s->g->vector_loop;
-    bool still = s->lanes == 1 || !i->at.strides[along];
+    bool still = is_still(s, &i->at);
     switch (i->kind) {
     case INSTRUCTION_LOAD:
         s->styles[id] = style_of(s, i);
         s->uniform[id] = s->styles[id] == LOAD_ONCE;
         break;
     case INSTRUCTION_INSIDE: /* An aligned vector is wholly inside an aligned extent, or wholly outside. */
-        s->uniform[id] =
-            still || (i->extent % s->lanes == 0 && access_is_vector(s->g->program, &i->at, along, s->lanes));
+        s->uniform[id] = still || (!s->g->in_pairs && i->extent % s->lanes == 0 &&
+                                   access_is_vector(s->g->program, &i->at, along, s->lanes));
         break;
     case INSTRUCTION_INDEX: s->uniform[id] = still; break;
     case INSTRUCTION_ROW: s->uniform[id] = false; break;
@@ -101,15 +146,22 @@ static value_name name_of(int id) {
 }
 
 static void print_load_type(const functor *s, int id) {
-    text_print(s->out, "%s<%s, %d> m%d", s->styles[id] == LOAD_VECTOR ? "Vector" : "Loose",
-               cuda_stored_type(s->instructions[id].stored), s->styles[id] == LOAD_ONCE ? 1 : s->lanes, id);
+    const instruction *i = &s->instructions[id];
+    if (s->styles[id] == LOAD_PAIRS)
+        text_print(s->out, "Pairs<%s, %d, %d, %d, %d, %d> m%d", cuda_stored_type(i->stored), s->lanes, pair_step(s, i),
+                   (int)(i->at.offset % pair_step(s, i)), (int)i->at.strides[s->g->vector_loop + 1],
+                   parities_read(s, i), id);
+    else
+        text_print(s->out, "%s<%s, %d> m%d", s->styles[id] == LOAD_VECTOR ? "Vector" : "Loose",
+                   cuda_stored_type(i->stored), s->styles[id] == LOAD_ONCE ? 1 : s->lanes, id);
 }
 
 static void print_read(const functor *s, int id) {
     const instruction *i = &s->instructions[id];
     bool each = s->styles[id] == LOAD_EACH_LANE;
     value_name tested = name_of(i->operands[0]);
-    const char *guard = i->operands[0] == NO_OPERAND ? "true" : tested.text;
+    const char *guard =
+        i->operands[0] == NO_OPERAND || (!each && !is_uniform(s, i->operands[0])) ? "true" : tested.text;
     text_print(s->out, "m%d.read(%s, ", id, each ? "l" : "0");
     if (i->operands[1] == NO_OPERAND)
         text_print(s->out, "guarded(at_%d(a, %s), %s));\n", id, each ? "p.lane(l)" : "p", guard);
@@ -127,7 +179,10 @@ static void print_value(const functor *s, int id) {
     case INSTRUCTION_LITERAL: text_print(s->out, "from_bits<%s>(a.numbers[%d])", type, s->g->slots[id]); break;
     case INSTRUCTION_INDEX: text_print(s->out, "at_%d(a, %s)", id, point); break;
     case INSTRUCTION_INSIDE:
-        text_print(s->out, "inside(at_%d(a, %s), a.numbers[%d])", id, point, s->g->slots[id]);
+        if (parities_of(s, id) != NOT_BY_PARITY)
+            text_print(s->out, "%d >> l %% 2 & 1", parities_of(s, id));
+        else
+            text_print(s->out, "inside(at_%d(a, %s), a.numbers[%d])", id, point, s->g->slots[id]);
         break;
     case INSTRUCTION_LOAD: text_print(s->out, "m%d[%s]", id, s->uniform[id] ? "0" : "l"); break;
     case INSTRUCTION_APPLY:

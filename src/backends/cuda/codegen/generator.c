@@ -135,7 +135,7 @@ int64_t generator_locator(generator *g, const char *name, const int *loops, int 
     int64_t items = 1;
     text_print(&g->text, "INLINE void %s(const Arguments &a, Index item, Point &p) {\n", name);
     for (int k = loop_count - 1; k >= 0; k--) {
-        int scale = loops[k] == g->vector_loop ? lanes : 1;
+        int scale = loops[k] == g->vector_loop ? lanes >> g->in_pairs : 1;
         int64_t size = g->program->loops[loops[k]].size / scale;
         items *= size;
         if (k)
@@ -159,6 +159,15 @@ bool access_is_vector(const program *p, const affine *at, int along, int lanes) 
     bool aligned = p->loop_count && at->strides[along] == 1 && at->offset % lanes == 0;
     for (int n = 0; n < p->loop_count; n++)
         aligned &= n == along || at->strides[n] % lanes == 0;
+    return aligned;
+}
+
+bool access_is_paired(const program *p, const affine *at, int apart, int lanes) {
+    int inner = p->loop_count - 1, span = apart * lanes / 2;
+    int64_t within = at->offset % span + at->strides[inner];
+    bool aligned = at->strides[inner - 1] == apart && at->offset >= 0 && at->strides[inner] >= 0 && within < apart;
+    for (int n = 0; n < inner - 1; n++)
+        aligned &= at->strides[n] % span == 0;
     return aligned;
 }
 
@@ -191,7 +200,7 @@ void generator_store(generator *g, int lanes) {
                    add_pointer(g, location_of_watch(p)));
     if (changes_nothing(p))
         text_print(&g->text, "}\n");
-    else if (access_is_vector(p, &p->store.at, g->vector_loop, lanes))
+    else if (g->in_pairs || access_is_vector(p, &p->store.at, g->vector_loop, lanes))
         text_print(&g->text, "store_pack<%d>(at_%d(a, p), values);\n}\n", lanes, p->instruction_count);
     else
         text_print(&g->text,
@@ -202,7 +211,8 @@ void generator_store(generator *g, int lanes) {
 status generator_compile(generator *g, const char *name) {
     text source = {.allocator = g->text.allocator};
     PRINT_CONSTANTS(&source, {"LOOPS", max_i64(g->program->loop_count, 1)}, {"VECTOR_LOOP", g->vector_loop},
-                    {"POINTERS", g->pointer_count}, {"NUMBERS", g->number_count}, {"APPROXIMATE", g->approximate});
+                    {"POINTERS", g->pointer_count}, {"NUMBERS", g->number_count}, {"APPROXIMATE", g->approximate},
+                    {"IN_PAIRS", g->in_pairs});
     cuda_print_type(&source, "Index", g->wide ? INGOT_INT64 : INGOT_INT32);
     text_print(&source, "#include \"codegen/program.cuh\"\n");
     text_append(&source, g->text.characters, g->text.length);

@@ -15,6 +15,8 @@ typedef struct generator {
     sequence *to;
     const program *program;
     int vector_loop;
+    /* Set before anything is printed: the loop after the vector loop has size 2, and the lanes run along both. */
+    bool in_pairs;
     bool wide, approximate, overflowed;
     text text;
     loop_set varies[INSTRUCTION_MAX]; /* the loops that each value depends on */
@@ -61,5 +63,7 @@ MUST_USE status generator_launch_again(sequence *to, const kernel_call *earlier,
 int64_t access_points(const program *p, const affine *at);
 /* Whether `lanes` neighbours along the loop are adjacent in memory, and aligned to their size, at every point. */
 bool access_is_vector(const program *p, const affine *at, int along, int lanes);
+/* Whether an access along the last two loops, whose pairs lie this far `apart`, has aligned vectors of them. */
+bool access_is_paired(const program *p, const affine *at, int apart, int lanes);
 /* The most lanes that suit an access, where each of the program's vectors should fill at least 16 bytes. */
 int program_lanes(const program *p, const affine *at, int along);

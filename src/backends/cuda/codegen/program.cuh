@@ -17,7 +17,8 @@ struct Point {
     Index i[LOOPS];
     INLINE Point lane(int l) const {
         Point moved = *this;
-        moved.i[VECTOR_LOOP] += l;
+        moved.i[VECTOR_LOOP] += l >> given::IN_PAIRS;
+        moved.i[VECTOR_LOOP + given::IN_PAIRS] += l & given::IN_PAIRS;
         return moved;
     }
 };
@@ -112,6 +113,19 @@ struct Vector<T, N, true> {
         T low, high;
         asm("mov.b32 {%0, %1}, %2;" : "=h"(low.bits), "=h"(high.bits) : "r"(pair));
         return l % 2 ? high : low;
+    }
+};
+
+// Lanes in pairs, whose elements are read together. Each pair lies STEP on from the one before. Its first lane takes
+// element FIRST of those, and its second the one SECOND_ON further. A lane whose bit is not in PARITIES gives zero.
+template <typename T, int LANES, int STEP, int FIRST, int SECOND_ON, int PARITIES>
+struct Pairs {
+    Vector<T, LANES / 2 * STEP> vector;
+    INLINE void read(int, Source<T> from) {
+        vector.read(0, {from.address - FIRST, from.valid});
+    }
+    INLINE auto operator[](int l) const {
+        return PARITIES >> l % 2 & 1 ? vector[l / 2 * STEP + FIRST + l % 2 * SECOND_ON] : decltype(vector[0]){};
     }
 };
 

@@ -26,6 +26,14 @@ static int vector_lanes(const program *p) {
     return part_filled && !short_loop ? 1 : lanes;
 }
 
+/* Whether the last loop has size 2, and a vector can run along the one before it too. */
+static bool stores_pairs(const program *p) {
+    int inner = p->loop_count - 1;
+    return inner > 0 && p->loops[inner].size == 2 && p->loops[inner - 1].size % (LANES_MAX / 2) == 0 &&
+           dtype_is_half(p->store.stored) && p->store.at.strides[inner] == 1 &&
+           access_is_paired(p, &p->store.at, 2, LANES_MAX);
+}
+
 /* Whether a load of a good part of the points has this property along the loop: it repeats, or else it skips. */
 static bool large_load_along(const program *p, int along, bool repeats) {
     for (const instruction *i = p->instructions; i < p->instructions + p->instruction_count; i++)
@@ -63,13 +71,16 @@ static int print_bundle(generator *g, loop_set bundled) {
     return points;
 }
 
+/* More lanes than the last loop has points are in pairs. */
 static status compile_vectors(generator *g, sequence *to, const program *p, int lanes, bool bundles, int64_t *threads) {
-    loop_set bundled = bundles ? repeating_loops(p, lanes) : 0;
+    bool in_pairs = lanes > 1 && lanes > p->loops[p->loop_count - 1].size;
+    loop_set bundled = bundles && !in_pairs ? repeating_loops(p, lanes) : 0;
     int loops[LOOP_MAX], loop_count = 0;
-    for (int n = 0; n < p->loop_count; n++)
+    for (int n = 0; n < p->loop_count - in_pairs; n++)
         if (!(bundled >> n & 1))
             loops[loop_count++] = n;
-    generator_open(g, to, p, p->loop_count - 1);
+    generator_open(g, to, p, p->loop_count - 1 - in_pairs);
+    g->in_pairs = in_pairs;
     int bundle = print_bundle(g, bundled);
     int thread_items = (int)ceil_div(lanes * dtype_size(p->store.stored) >= 16 ? 2 : 4, bundle);
     generator_constant(g, "THREADS", THREADS);
@@ -104,6 +115,8 @@ static status build_vectors(sequence *to, const step *s, const char *config) {
         return unsuited("not an elementwise step");
     const program *p = &s->program;
     int lanes = config_setting(config, "scalar", 0) ? 1 : vector_lanes(p);
+    if (config_setting(config, "pairs", 0) && stores_pairs(p))
+        lanes = LANES_MAX;
     bool bundles = config_setting(config, "bundles", 0), is_output = location_moves(to, (location){p->store.buffer, 0});
     table *notes = to->with->notes;
     digest key = digest_add(program_digest(p), lanes << 2 | bundles << 1 | is_output);
@@ -122,6 +135,8 @@ static void propose_vectors(const preparation *with, const step *s, candidates *
         return;
     const program *p = &s->program;
     int lanes = vector_lanes(p);
+    if (stores_pairs(p))
+        candidates_add(out, "pairs=1");
     candidates_add(out, "scalar=0 bundles=0");
     if (program_points(p) < TUNED_POINTS_MIN)
         return;
