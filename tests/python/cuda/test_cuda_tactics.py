@@ -156,6 +156,8 @@ CASES = [
     depthwise("rows=4 columns=4", "bf16", "3x71x23x64", "3x3", "pads=[0,1,2,0], strides=[2,2]"),
     depthwise("rows=2 columns=4", "fp16", "1x35x29x70", "5x5", "pads=[6,4,6,4], dilations=[3,2]"),
     depthwise("rows=2 columns=2", "fp16", "2x19x23x3", "13x13", "pads=[6,6,6,6]"),
+    depthwise("rows=2 columns=8", "fp16", "1x19x23x20", "31x31", "pads=[15,15,15,15]"),
+    depthwise("rows=4 columns=4", "bf16", "2x11x23x72", "17x17", "pads=[8,8,8,8]"),
     depthwise("rows=8 columns=1", "bf16", "2x45x1x132", "31x1", "pads=[30,0,0,0], strides=[3,1]"),
     depthwise("rows=1 columns=1", "fp16", "5x1x1x8", "3x3", "pads=[1,1,1,1]"),
     "cuda.depthwise rows=1 columns=8 | fp16 | x:2x24x77 | w:24x1x7 | c = Conv<group=24, pads=[6,0]>(x, w)"

@@ -8,7 +8,14 @@
 #include "plan/step.h"
 
 /* The weights must fit in 48 KiB of shared memory, and a row of inputs in registers. */
-enum { TAPS_MAX = 180, SLAB_MAX = 64, ROW_VALUES_MAX = 96, ACCUMULATORS_MAX = 64, VECTOR_MAX = 4, BAND_ROWS_MAX = 8 };
+enum {
+    WEIGHTS_MAX = 12 << 10,
+    SLAB_MAX = 64,
+    ROW_VALUES_MAX = 96,
+    ACCUMULATORS_MAX = 64,
+    VECTOR_MAX = 4,
+    BAND_ROWS_MAX = 8
+};
 
 typedef struct patch {
     int size[2];
@@ -17,37 +24,33 @@ typedef struct patch {
 static const patch patches[] = {{{2, 8}}, {{4, 4}}, {{2, 4}}, {{1, 8}}, {{1, 4}},
                                 {{8, 1}}, {{2, 2}}, {{1, 2}}, {{1, 1}}};
 
+/* Of the channels: two under a gate. */
+static int halves_of(const step *s) {
+    return step_is_gated(s) ? 2 : 1;
+}
+
+/* The channels of each half whose weights a block holds; 0 if not even a vector's fit. */
+static int slab_of(const step *s) {
+    int64_t taps = s->operands[1].shape.dims[2] * s->operands[1].shape.dims[3];
+    for (int slab = SLAB_MAX; slab >= VECTOR_MAX; slab /= 2)
+        if (halves_of(s) * taps * (slab + DEPTHWISE_PITCH_SPARE) <= WEIGHTS_MAX)
+            return slab;
+    return 0;
+}
+
 static bool accepts(const preparation *how, const step *s, epilogue *e) {
     if (s->kind != STEP_PRODUCT || s->op->id != PRIMITIVE_CONV || s->result.rank != 4)
         return false;
     const conv_attributes *conv = &s->attributes.conv;
     const view *input = &s->operands[0], *weights = &s->operands[1];
     if (!dtype_is_half(input->type) || conv->groups != s->result.dims[1] || weights->shape.dims[1] != 1 ||
-        !step_has_weights(how, s) || !view_is_dense(weights, NULL) ||
-        weights->shape.dims[2] * weights->shape.dims[3] > TAPS_MAX)
+        !step_has_weights(how, s) || !view_is_dense(weights, NULL) || !slab_of(s))
         return false;
     for (int i = 0; i < 2; i++)
         if (conv->strides[i] > 8 || conv->dilations[i] > (conv->strides[i] > 1 ? 1 : UINT16_MAX) ||
             conv->pads_before[i] + input->shape.dims[2 + i] + conv->pads_after[i] > INT32_MAX / 2)
             return false;
     return epilogue_analyse(s, &(epilogue_axes){{0, 2, 3}, 1}, e);
-}
-
-/* Of the channels: two under a gate. */
-static int halves_of(const step *s) {
-    return step_is_gated(s) ? 2 : 1;
-}
-
-static int64_t taps_of(const step *s) {
-    return s->operands[1].shape.dims[2] * s->operands[1].shape.dims[3];
-}
-
-/* The channels of each half whose weights a block holds. */
-static int slab_of(const step *s) {
-    int slab = SLAB_MAX;
-    while (halves_of(s) * taps_of(s) * (slab + DEPTHWISE_PITCH_SPARE) > TAPS_MAX * (SLAB_MAX + DEPTHWISE_PITCH_SPARE))
-        slab /= 2;
-    return slab;
 }
 
 /* How many inputs a patch reads along the axis. */
