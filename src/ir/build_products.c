@@ -173,6 +173,7 @@ node *ir_masked_attention(graph *g, node *const *operands, int count, const atte
     attributes_clear(&kept)->attention.scale = how->scale;
     kept.attention.causal = how->causal;
     kept.attention.zero_masked = how->zero_masked;
+    kept.attention.eight_bits = how->eight_bits;
     kept.attention.causal_offset = how->causal ? how->causal_offset : 0;
     kept.attention.mask_replaces = how->mask_replaces && count == ATTENTION_OPERANDS_MAX;
     shape grid = SHAPE(to.dims[0], to.dims[1], ceil_div(to.dims[2], MASK_TILE), ceil_div(scores.dims[3], MASK_TILE));

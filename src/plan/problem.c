@@ -37,7 +37,7 @@ static void put_attributes(hasher *h, const step *s) {
         PUT(h, how->conv.groups);
         break;
     case PRIMITIVE_ATTENTION:
-        PUT(h, how->attention.causal, how->attention.zero_masked + 2 * how->attention.mask_replaces);
+        PUT(h, how->attention.causal, how->attention.zero_masked + 2 * how->attention.eight_bits + 4 * how->attention.mask_replaces);
         break;
     case PRIMITIVE_REDUCE: PUT(h, how->reduce.kind); break;
     case PRIMITIVE_NORM:
@@ -92,8 +92,7 @@ digest step_problem(const step *s) {
         const instruction *at = &body->instructions[i];
         if (!instruction_has_address(at))
             continue;
-        PUT(&h, at->kind == INSTRUCTION_LOAD ? at->at.offset % ALIGNMENT_CLASSES : at->at.offset, at->extent,
-            at->index_stride);
+        PUT(&h, at->stored ? at->at.offset % ALIGNMENT_CLASSES : at->at.offset, at->extent, at->index_stride);
         put_all(&h, at->at.strides, body->loop_count);
     }
     return finish(&h);

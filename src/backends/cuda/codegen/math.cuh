@@ -1,22 +1,43 @@
 // What the expressions of ir/elementwise.h call, and faster forms for results that are stored in 16 bits.
 #pragma once
 
-#include "codegen/common.cuh"
+#include "codegen/saturate.cuh"
 
+// Divisions are assembly, special cases included, so that they have no branches. NVRTC 13.0 gives a 32-bit shortcut to
+// each 64-bit division that it sees. In a floored division, (a - a mod b) / b, it then never finishes, or loses the
+// last lane's quotient. A GPU does not trap on a divisor of zero.
 INLINE int64_t integer_div(int64_t a, int64_t b) {
-    return b == 0 ? 0 : b == -1 ? (int64_t)(0 - (uint64_t)a) : a / b;
+    int64_t quotient;
+    asm("{.reg .pred p; .reg .s64 q, n; div.s64 q, %1, %2; neg.s64 n, %1;"
+        "setp.eq.s64 p, %2, -1; selp.s64 q, n, q, p; setp.eq.s64 p, %2, 0; selp.s64 %0, 0, q, p;}"
+        : "=l"(quotient)
+        : "l"(a), "l"(b));
+    return quotient;
 }
 
 INLINE uint64_t integer_div(uint64_t a, uint64_t b) {
-    return b == 0 ? 0 : a / b;
+    uint64_t quotient;
+    asm("{.reg .pred p; .reg .u64 q; div.u64 q, %1, %2; setp.eq.u64 p, %2, 0; selp.u64 %0, 0, q, p;}"
+        : "=l"(quotient)
+        : "l"(a), "l"(b));
+    return quotient;
 }
 
 INLINE int64_t integer_rem(int64_t a, int64_t b) {
-    return b == 0 || b == -1 ? 0 : a % b;
+    int64_t rest;
+    asm("{.reg .pred p; .reg .s64 r; rem.s64 r, %1, %2;"
+        "setp.eq.s64 p, %2, 0; setp.eq.or.s64 p, %2, -1, p; selp.s64 %0, 0, r, p;}"
+        : "=l"(rest)
+        : "l"(a), "l"(b));
+    return rest;
 }
 
 INLINE uint64_t integer_rem(uint64_t a, uint64_t b) {
-    return b == 0 ? 0 : a % b;
+    uint64_t rest;
+    asm("{.reg .pred p; .reg .u64 r; rem.u64 r, %1, %2; setp.eq.u64 p, %2, 0; selp.u64 %0, 0, r, p;}"
+        : "=l"(rest)
+        : "l"(a), "l"(b));
+    return rest;
 }
 
 INLINE uint64_t integer_pow(uint64_t a, uint64_t b) {
@@ -39,16 +60,26 @@ INLINE To to_integer(From value) {
     return same_type<To, uint64_t> && value > 0 ? (To)(uint64_t)value : (To)(int64_t)value;
 }
 
-// For a float type of these bounds. NaN stays NaN.
-INLINE float quantize_float(float x, float scale, float zero_point, float lowest, float highest) {
-    const float value = x / scale + zero_point;
+// These take the quotient. For a float type of these bounds, NaN stays NaN.
+INLINE float quantize_float(float steps, float zero_point, float lowest, float highest) {
+    const float value = steps + zero_point;
     return value < lowest ? lowest : value > highest ? highest : value;
 }
 
-INLINE int quantize_integer(float x, float scale, float zero_point, float lowest, float highest) {
-    return (int)fminf(fmaxf(rintf(x / scale) + zero_point, lowest), highest);
+INLINE int quantize_integer(float steps, float zero_point, float lowest, float highest) {
+    const float rounded = fminf(fmaxf(steps, lowest - zero_point), highest - zero_point) + ROUNDING_SHIFT;
+    return __float_as_int(rounded + zero_point) - __float_as_int(ROUNDING_SHIFT);
 }
 
+// For a divisor that many elements share: its reciprocal, and one correction, which keeps exact ties exact.
+INLINE float divide_by_shared(float x, float divisor) {
+    const float reciprocal = 1 / divisor, near = x * reciprocal,
+                nearer = fmaf(fmaf(-near, divisor, x), reciprocal, near);
+    return nearer == nearer ? nearer : near;
+}
+
+// ROW_MAGNITUDE_MIN of ir/primitive.h.
+constexpr float MAGNITUDE_MIN = 0x1p-60f;
 constexpr float LOG2_E = 1.4426950408889634f;
 
 INLINE float fast_exp2(float x) {
