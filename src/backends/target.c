@@ -14,6 +14,7 @@ target target_cuda(int architecture) {
                     .product_alignment_bytes = 16,
                     .gated_epilogues = true,
                     .plain_epilogues = true,
+                    .widens_channels = true,
                     .norms_move_rows = true,
                     .attention_masks = true,
                     .stores_half = true,

@@ -20,6 +20,7 @@ typedef struct target {
     /* The epilogue of a matmul or a depthwise convolution may combine the two halves of its columns, as GEGLU does. */
     bool gated_epilogues;
     bool plain_epilogues; /* epilogues have no range tests, gathers or integers, so what has them is stored first */
+    bool widens_channels; /* layers of an awkward width are faster with zero channels that align their rows */
     bool norms_move_rows; /* a norm reads shifted or partitioned rows as fast as any others */
     bool attention_masks; /* attention may have a mask apart from its bias, with a summary of its tiles */
 

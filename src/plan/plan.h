@@ -69,7 +69,7 @@ typedef struct step {
     node *value; /* what `output` holds; valid while the graph lives. NULL for copies of inputs, which come first */
     bool allows_tf32;
     bool allows_half_sums; /* an fp16 convolution or matmul may make short runs of its sum in fp16 */
-    bool borrows_weights; /* a convolution or matmul whose second operand is borrowed, scaled, or unpacked to bytes */
+    bool borrows_weights;  /* a convolution or matmul whose second operand is borrowed, scaled, or unpacked to bytes */
     int workspace;         /* an arena buffer for this step alone, empty until its tactic asks for more */
     /* Names of the ONNX nodes computed here, in graph order. They outlive the plan. */
     int origin_count;

@@ -37,7 +37,8 @@ static void put_attributes(hasher *h, const step *s) {
         PUT(h, how->conv.groups);
         break;
     case PRIMITIVE_ATTENTION:
-        PUT(h, how->attention.causal, how->attention.zero_masked + 2 * how->attention.eight_bits + 4 * how->attention.mask_replaces);
+        PUT(h, how->attention.causal,
+            how->attention.zero_masked + 2 * how->attention.eight_bits + 4 * how->attention.mask_replaces);
         break;
     case PRIMITIVE_REDUCE: PUT(h, how->reduce.kind); break;
     case PRIMITIVE_NORM:

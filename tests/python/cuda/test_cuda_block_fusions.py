@@ -120,6 +120,23 @@ def rotary(assigns, width=24):
     return Block(formula, (2, 37, 3, width), angles=nn.Embedding(37, width))
 
 
+def awkward_width(ending):
+    """A stream of 60 channels, with an MLP of 120, an excitation and a roll. Only some endings let it be widened."""
+
+    def formula(x, first, norm, up, down, excite, conv, last):
+        y = first(x) + 0.5
+        y = y + down(F.gelu(up(norm(y)))) / 3
+        y = 2 - torch.roll(y, 1, 2) * excite(x.mean((1, 2), keepdim=True)).sigmoid() + norm(y)
+        y = y + conv(y.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        if ending == "regrouped":
+            y = y.reshape(2, 5, 60, 7).transpose(2, 3)
+        return y if ending == "output" else last(y.exp().log1p() if ending == "exponential" else y)
+
+    sizes = {"first": (8, 60), "up": (60, 120), "down": (120, 60), "excite": (8, 60), "last": (60, 16)}
+    layers = {name: nn.Linear(*size) for name, size in sizes.items()}
+    return Block(formula, (2, 5, 7, 8), norm=nn.LayerNorm(60), conv=nn.Conv2d(60, 60, 3, padding=1), **layers)
+
+
 def case(make, *arguments, maps, **options):
     return pytest.param(lambda: make(*arguments, **options), maps, id=f"{make.__name__} {arguments} {options}")
 
@@ -228,13 +245,27 @@ def test_a_rotary_embedding_moves_whole_vectors(assigns):
         assert any("STG.E.128" in each and "LDG.E.128" in each and "LDG.E.U16" not in each for each in listings)
 
 
+@pytest.mark.parametrize("ending", ["product", "output", "regrouped", "exponential"])
+def test_a_stream_is_widened_if_only_products_and_norms_read_it(ending):
+    engine, block, x = build(lambda: awkward_width(ending), device="reference", arch="sm_90")
+    widths = [step["inputs"][1]["shape"][-1] for step in steps_of(engine) if step.get("primitive") == "matmul"]
+    assert 128 in widths and (60 in widths) == (ending != "product")
+    assert_matches(engine, block, x)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("excluded", ["cudnn.*,cublas.*", "cuda.hopper_*", "cuda.depthwise,cuda.mma_*,cuda.hopper_*"])
 @pytest.mark.parametrize(
     "make",
     [
         pytest.param(each.values[0], id=each.id)
-        for each in [*SMALL, *LARGE, *CHANNEL_ATTENTION, case(excitation, 1, (300, 211), maps=1)]
+        for each in [
+            *SMALL,
+            *LARGE,
+            *CHANNEL_ATTENTION,
+            case(awkward_width, "product", maps=0),
+            case(excitation, 1, (300, 211), maps=1),
+        ]
     ],
 )
 def test_matches_on_a_gpu(make, excluded):

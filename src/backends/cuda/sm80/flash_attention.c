@@ -224,14 +224,17 @@ static int64_t window_groups(const preparation *how, const step *s, const attent
     return min_i64(max_i64(how->device->multiprocessors / columns, 1), ceil_div(s->result.dims[0], t->teams));
 }
 
-/* With as many teams as fit, if that is enough warps, and each has enough windows to repay holding the bias. */
+/* With as many teams as fit, or one fewer, if that is enough warps, and each has enough windows to repay holding the
+ * bias. */
 static void offer_windows(const preparation *how, const step *s, int warps, int row_tiles, int keys, candidates *out) {
     for (int teams = WINDOW_TEAMS_MAX; teams * warps >= BLOCK_WARPS; teams--) {
         attention_tiling t = {warps, row_tiles, keys, 2, VALUE_MAX, 1, .teams = teams};
         if (!complete_windows(how, s, &t))
             continue;
-        if (s->result.dims[0] >= 2L * teams * window_groups(how, s, &t))
-            candidates_add(out, "warps=%d rows=%d keys=%d teams=%d", warps, row_tiles, keys, teams);
+        if (s->result.dims[0] < 2L * teams * window_groups(how, s, &t))
+            return;
+        for (int fewer = 0; fewer <= (row_tiles == 1 && teams > 3); fewer++)
+            candidates_add(out, "warps=%d rows=%d keys=%d teams=%d", warps, row_tiles, keys, teams - fewer);
         return;
     }
 }

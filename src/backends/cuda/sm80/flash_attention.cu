@@ -17,20 +17,6 @@ static_assert((STAGES == 1 || STAGES == 2) && TEAMS * TEAM_BYTES == SHARED_BYTES
 // With one stage the keys are few, and the wait for the epilogue's loads is worth hiding.
 constexpr bool LOADS_EARLY = STAGES == 1 && SPLIT == 1 && ROW_TILES * 2 * GROUPS * sizeof(Loaded<W>) <= 128;
 
-INLINE void load_queries(const attention_arguments &p, uint32_t to, int batch, int head, int first) {
-    load_tile<QUERIES, HEAD, HEAD_PITCH>(to, head_of<Element>(p.q, batch, head) + first * p.q.strides[2],
-                                         p.q.strides[2], p.queries - first, p.head_size);
-}
-
-// Fills a stage with keys and their values.
-INLINE void load_keys(const attention_arguments &p, uint32_t to, int batch, int head, int first, int first_column) {
-    load_tile<KEYS, SPLIT * HEAD, HEAD_PITCH>(to, head_of<Element>(p.k, batch, head) + first * p.k.strides[2],
-                                              p.k.strides[2], p.keys - first, p.head_size);
-    load_tile<KEYS, SPLIT * VALUE, VALUE_PITCH>(
-        to + KEYS * HEAD_PITCH, head_of<Element>(p.v, batch, head) + first_column + first * p.v.strides[2],
-        p.v.strides[2], p.keys - first, p.epilogue.columns - first_column);
-}
-
 extern "C" __global__ void __launch_bounds__(32 * WARPS * TEAMS)
     sm80_flash_attention(const __grid_constant__ attention_arguments p) {
     extern __shared__ __align__(16) uint8_t dynamic_shared[];
@@ -51,6 +37,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS * TEAMS)
     if (idle)
         return;
 
+    const Element *k = head_of<Element>(p.k, batch, key_head),
+                  *v = head_of<Element>(p.v, batch, key_head) + team_column;
     const int end = CAUSAL ? min(p.keys, first_query + QUERIES + p.masks.causal_offset) : p.keys;
     // The first tile of keys, from `first` on, that the mask does not hide from the whole team.
     auto next_seen = [&](int first) {
@@ -61,12 +49,19 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS * TEAMS)
         return first;
     };
     auto fetch_keys = [&](int first, int stage) {
-        if (first < end)
-            load_keys(p, stages + stage * STAGE_BYTES, batch, key_head, first, team_column);
+        uint32_t to = stages + stage * STAGE_BYTES;
+        if (first < end) {
+            load_tile<KEYS, SPLIT * HEAD, HEAD_PITCH>(to, k + first * p.k.strides[2], p.k.strides[2], p.keys - first,
+                                                      p.head_size);
+            load_tile<KEYS, SPLIT * VALUE, VALUE_PITCH>(to + KEYS * HEAD_PITCH, v + first * p.v.strides[2],
+                                                        p.v.strides[2], p.keys - first,
+                                                        p.epilogue.columns - team_column);
+        }
         cp_async_commit();
     };
     if constexpr (SPLIT == 1)
-        load_queries(p, queries, batch, head, first_query);
+        load_tile<QUERIES, HEAD, HEAD_PITCH>(queries, head_of<Element>(p.q, batch, head) + first_query * p.q.strides[2],
+                                             p.q.strides[2], p.queries - first_query, p.head_size);
     int next = next_seen(0);
     fetch_keys(next, 0);
 

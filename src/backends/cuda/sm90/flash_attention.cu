@@ -281,15 +281,21 @@ struct Worker {
         return stage;
     }
 
+    // The lane that gives the stage back is the one that reads its note.
     INLINE uint32_t next_keys() {
         const uint32_t stage = next_stage();
-        if (HAS_MASK)
-            asm volatile("ld.shared.b32 %0, [%1];" : "=r"(note) : "r"(shared + NOTES + 4 * stage) : "memory");
+        if (HAS_MASK) {
+            asm volatile("{.reg .pred p; setp.eq.b32 p, %2, 0; @p ld.shared.b32 %0, [%1];}"
+                         : "+r"(note)
+                         : "r"(shared + NOTES + 4 * stage), "r"(threadIdx.x % 32)
+                         : "memory");
+            note = __shfl_sync(~0u, note, 0);
+        }
         return stage;
     }
 
-    INLINE bool are_last(int key, int end) const {
-        return HAS_MASK ? note & NOTE_LAST : key + KEYS >= end;
+    INLINE bool is_noted(uint32_t bit) const {
+        return HAS_MASK && note & bit;
     }
 
     INLINE void release(uint32_t stage) const {
@@ -331,14 +337,16 @@ struct Worker {
         uint32_t weights[KEYS / 4];
         Softmax softmax;
         multiply<false, true>(q, weights, acc, scores);
-        for (int key = 0;; key += KEYS) {
+        // The loop ends by a count of its own. If it tests `key`, NVRTC 13.0 takes the ring out of the uniform
+        // registers, which costs 6%.
+        for (int key = 0, left = work.key_end(p);; key += KEYS, left -= KEYS) {
             const ScorePlace at = {
                 work.batch, work.head, work.first_query + number * QUERIES, HAS_MASK ? (int)(note & NOTE_KEY) : key,
                 p.queries,  p.keys};
-            const float scale = add_bias_and_mask(p, at, HAS_MASK && note & NOTE_READS_MASK << number, scores);
+            const float scale = add_bias_and_mask(p, at, is_noted(NOTE_READS_MASK << number), scores);
             hide_late_keys(p, at, scores);
             softmax.weigh(scores, scale, weights, acc);
-            if (are_last(key, work.key_end(p)))
+            if (HAS_MASK ? is_noted(NOTE_LAST) : left <= KEYS)
                 break;
             multiply<true, true>(q, weights, acc, scores);
         }
@@ -353,18 +361,16 @@ struct Worker {
     }
 
     INLINE void sit_out(int end) {
-        for (int key = 0;; key += KEYS) {
-            const uint32_t keys = next_keys();
-            __syncwarp(); // every lane has its note before one of them gives the stage back
-            release(keys);
+        for (int key = 0; key < end + KEYS; key += KEYS) {
+            if (key > 0)
+                release(next_stage());
+            if (key < end) {
+                release(next_keys());
+                end = is_noted(NOTE_LAST) ? key + KEYS : end;
+            }
             take_turn();
             pass_turn();
-            release(next_stage());
-            if (are_last(key, end))
-                break;
         }
-        take_turn();
-        pass_turn();
     }
 
     INLINE void run(const flash_attention_arguments &p) {
