@@ -337,8 +337,8 @@ struct Worker {
         uint32_t weights[KEYS / 4];
         Softmax softmax;
         multiply<false, true>(q, weights, acc, scores);
-        // The loop ends by a count of its own. If it tests `key`, NVRTC 13.0 takes the ring out of the uniform
-        // registers, which costs 6%.
+        // The loop ends by a count of its own. If it tests `key` or the note, NVRTC 13.0 takes the ring out of the
+        // uniform registers, which costs 6%.
         for (int key = 0, left = work.key_end(p);; key += KEYS, left -= KEYS) {
             const ScorePlace at = {
                 work.batch, work.head, work.first_query + number * QUERIES, HAS_MASK ? (int)(note & NOTE_KEY) : key,
@@ -346,7 +346,9 @@ struct Worker {
             const float scale = add_bias_and_mask(p, at, is_noted(NOTE_READS_MASK << number), scores);
             hide_late_keys(p, at, scores);
             softmax.weigh(scores, scale, weights, acc);
-            if (HAS_MASK ? is_noted(NOTE_LAST) : left <= KEYS)
+            if (is_noted(NOTE_LAST))
+                left = 0;
+            if (left <= KEYS)
                 break;
             multiply<true, true>(q, weights, acc, scores);
         }
