@@ -177,7 +177,7 @@ static void product_coords(const machine *m, int64_t *coords) {
 }
 
 static bool move_to_gate(const step *s, int64_t *coords) {
-    coords[s->result.rank - 1] += s->result.dims[s->result.rank - 1] / 2;
+    coords[step_column_axis(s)] += s->result.dims[step_column_axis(s)] / 2;
     return step_is_gated(s);
 }
 
@@ -235,7 +235,7 @@ status step_reference(const step *s, void *const *buffers, const allocator *memo
 double step_sample(const step *s, void *const *buffers, const int64_t *indices, int64_t *stored_at) {
     machine m = {&s->program, buffers};
     memcpy(m.indices, indices, (size_t)s->program.loop_count * sizeof *indices);
-    tensor operands[4];
+    tensor operands[ATTENTION_OPERANDS_MAX];
     for (int i = 0; i < s->operand_count; i++)
         operands[i] = view_tensor(&s->operands[i], buffers);
     int64_t coords[RANK_MAX];

@@ -64,7 +64,7 @@ void step_finish_as_map(const step *s, int from, const view *partial, instructio
         const dtype type = load->type;
         *load = load_of(partial);
         load->type = dtype_is_float(type) && !dtype_is_float(partial->type) ? type : load->type;
-        load->at.offset += shift * partial->strides[s->result.rank - 1];
+        load->at.offset += shift * partial->strides[step_column_axis(s)];
         for (int i = 0; i < body->loop_count; i++)
             load->at.strides[i] = partial->strides[body->loops[i].axis] * body->loops[i].scale;
     }

@@ -37,7 +37,7 @@ void epilogue_start_from_bias(epilogue *e);
 /* For a kernel that calls epilogue_row only after its pdl_wait: has that load what is the same for all columns. */
 void epilogue_hold_scalars(epilogue *e);
 
-enum { FUSED_FIELDS_MAX = 5 };
+enum { FUSED_FIELDS_MAX = 6 };
 
 /* Appends `call`, with the kernel `name` compiled for this epilogue, and `arguments` as the epilogue's part of its own.
  * `source` is as for cuda_kernel_request. The call has at most FUSED_FIELDS_MAX fields. */

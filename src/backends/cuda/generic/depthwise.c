@@ -8,7 +8,14 @@
 #include "plan/step.h"
 
 /* The weights must fit in 48 KiB of shared memory, and a row of inputs in registers. */
-enum { TAPS_MAX = 180, ROW_VALUES_MAX = 96, ACCUMULATORS_MAX = 64, VECTOR_MAX = 4, BAND_ROWS_MAX = 8 };
+enum {
+    WEIGHTS_MAX = 12 << 10,
+    SLAB_MAX = 64,
+    ROW_VALUES_MAX = 96,
+    ACCUMULATORS_MAX = 64,
+    VECTOR_MAX = 4,
+    BAND_ROWS_MAX = 8
+};
 
 typedef struct patch {
     int size[2];
@@ -17,14 +24,27 @@ typedef struct patch {
 static const patch patches[] = {{{2, 8}}, {{4, 4}}, {{2, 4}}, {{1, 8}}, {{1, 4}},
                                 {{8, 1}}, {{2, 2}}, {{1, 2}}, {{1, 1}}};
 
+/* Of the channels: two under a gate. */
+static int halves_of(const step *s) {
+    return step_is_gated(s) ? 2 : 1;
+}
+
+/* The channels of each half whose weights a block holds; 0 if not even a vector's fit. */
+static int slab_of(const step *s) {
+    int64_t taps = s->operands[1].shape.dims[2] * s->operands[1].shape.dims[3];
+    for (int slab = SLAB_MAX; slab >= VECTOR_MAX; slab /= 2)
+        if (halves_of(s) * taps * (slab + DEPTHWISE_PITCH_SPARE) <= WEIGHTS_MAX)
+            return slab;
+    return 0;
+}
+
 static bool accepts(const preparation *how, const step *s, epilogue *e) {
     if (s->kind != STEP_PRODUCT || s->op->id != PRIMITIVE_CONV || s->result.rank != 4)
         return false;
     const conv_attributes *conv = &s->attributes.conv;
     const view *input = &s->operands[0], *weights = &s->operands[1];
     if (!dtype_is_half(input->type) || conv->groups != s->result.dims[1] || weights->shape.dims[1] != 1 ||
-        !step_has_weights(how, s) || !view_is_dense(weights, NULL) ||
-        weights->shape.dims[2] * weights->shape.dims[3] > TAPS_MAX)
+        !step_has_weights(how, s) || !view_is_dense(weights, NULL) || !slab_of(s))
         return false;
     for (int i = 0; i < 2; i++)
         if (conv->strides[i] > 8 || conv->dilations[i] > (conv->strides[i] > 1 ? 1 : UINT16_MAX) ||
@@ -47,10 +67,10 @@ static int64_t patches_along(const step *s, patch p, int axis) {
 static int vector_of(const step *s, patch p) {
     const view *input = &s->operands[0];
     int64_t multiples =
-        input->offset | input->shape.dims[1] | input->strides[0] | input->strides[2] | input->strides[3];
+        input->offset | input->shape.dims[1] / halves_of(s) | input->strides[0] | input->strides[2] | input->strides[3];
     int vector = VECTOR_MAX;
     while (vector && (multiples % vector || inputs_along(s, p, 1) * vector > ROW_VALUES_MAX ||
-                      p.size[0] * p.size[1] * vector > ACCUMULATORS_MAX))
+                      p.size[0] * p.size[1] * vector * halves_of(s) > ACCUMULATORS_MAX))
         vector /= 2;
     return vector;
 }
@@ -101,7 +121,8 @@ static depthwise_axis axis_of(const step *s, int axis) {
 /* Returns how many blocks to launch; 0 if the kernel could not count them or the patches. */
 static int64_t divide_work(const step *s, patch p, depthwise_arguments *out) {
     int vector = vector_of(s, p);
-    int64_t slabs = ceil_div(s->result.dims[1], DEPTHWISE_SLAB), lanes = ceil_div(s->result.dims[1] / vector, slabs);
+    int64_t channels = s->result.dims[1] / halves_of(s);
+    int64_t slabs = ceil_div(channels, slab_of(s)), lanes = ceil_div(channels / vector, slabs);
     int64_t bands = ceil_div(patches_along(s, p, 0), BAND_ROWS_MAX),
             band_rows = ceil_div(patches_along(s, p, 0), bands);
     int64_t count = s->result.dims[0] * bands * band_rows * patches_along(s, p, 1);
@@ -137,7 +158,8 @@ static status build(sequence *to, const step *s, const char *config) {
     text source = {.allocator = to->with->device->allocator};
     cuda_print_type(&source, "T", s->operands[0].type);
     PRINT_CONSTANTS(&source, {"V", vector_of(s, p)}, {"ROWS", p.size[0]}, {"COLUMNS", p.size[1]}, {"TAPS_H", taps[0]},
-                    {"TAPS_W", taps[1]}, {"STRIDE_H", strides[0]}, {"STRIDE_W", strides[1]});
+                    {"TAPS_W", taps[1]}, {"STRIDE_H", strides[0]}, {"STRIDE_W", strides[1]}, {"SLAB", slab_of(s)},
+                    {"HALVES", halves_of(s)});
     return epilogue_append_fused(to, &e, &a.epilogue, "generic/depthwise", &source, KERNEL_CALL(grid, a, fields));
 }
 
