@@ -61,7 +61,6 @@ def run_ingot(name: str, settings: Any) -> Iterator[Any]:
     ingot.build(path, workspace="1T", **options)
     yield {"stage": "tuning"}
     yield READY
-    import logging; logging.basicConfig(filename=os.environ['OUT']+f'/{name}.log'); logging.getLogger('ingot').setLevel(10) # TEMP
     start = time.perf_counter()
     engine = ingot.build(path, **options)
     inputs = {each.name: inputs[each.name] for each in engine.inputs}
