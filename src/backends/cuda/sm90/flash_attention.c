@@ -10,6 +10,8 @@ enum { QUERIES = 64, HEAD_MAX = 128, KEYS_MAX = 128, WORKERS_MAX = 4, STAGES_MIN
 /* Each thread's, by the number of workers; and how many of those hold no score, weight or accumulator. */
 static const int registers[] = {[2] = 232, [3] = 160, [4] = 112};
 enum { OTHER_REGISTERS = 28, MASKING_REGISTERS = 4 };
+/* Three workers' wide tiles spill unless they have this many more, for a bias's or a mask's addresses. */
+enum { TERM_REGISTERS = 16 };
 
 typedef struct attention_tiling {
     int workers, keys;
@@ -37,6 +39,7 @@ static bool complete(const preparation *how, const step *s, attention_tiling *t)
     t->stages = (int)min_i64(STAGES_MAX, (how->device->target.shared_bytes - fixed_bytes) / stage_bytes);
     t->shared_bytes = fixed_bytes + t->stages * stage_bytes;
     int others = OTHER_REGISTERS + (is_uneven(s) || s->operand_count > ATTENTION_BIAS ? MASKING_REGISTERS : 0);
+    others += t->workers == 3 && s->operand_count > ATTENTION_BIAS ? TERM_REGISTERS : 0;
     return t->stages >= STAGES_MIN && t->keys * 3 / 4 + t->value / 2 + others <= registers[t->workers];
 }
 
