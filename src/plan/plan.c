@@ -56,38 +56,67 @@ static node *before_reshapes(const planner *p, node *n) {
     return n;
 }
 
-/* A cache is an input that only a scatter reads, whose result is both read and an output. The scatter then writes that
- * output itself, and copies nothing if the two lie in one place. */
-static void reserve_cache_update(planner *p, node *n) {
+/* A scatter whose result is an output writes that output itself, unless the output needs watching for overflow.
+ *
+ * A cache is an input that only a scatter reads, whose result is both read and an output. That scatter always writes
+ * the output, and copies nothing if the two lie in one place. */
+static void scatter_into_output(planner *p, node *n) {
     value_facts *facts = facts_of(p, n);
     pending_output *output = facts->outputs;
-    if (!node_is(n, PRIMITIVE_SCATTER) || n->attributes->scatter.kind != REDUCE_REPLACE || !output || p->recipe)
+    if (!node_is(n, PRIMITIVE_SCATTER) || !output || p->recipe)
         return;
     const node *cache = before_reshapes(p, n->inputs[0]), *result = output->value;
     bool is_read = facts->use_count > 1;
     for (; node_is(result, PRIMITIVE_RESHAPE); result = result->inputs[0])
         is_read |= facts_of(p, result)->use_count > 1;
-    if (!node_is(cache, PRIMITIVE_INPUT) || facts_of(p, cache)->use_count > 1 || result != n || !is_read)
+    bool updates = n->attributes->scatter.kind == REDUCE_REPLACE && node_is(cache, PRIMITIVE_INPUT) &&
+                   facts_of(p, cache)->use_count <= 1 && is_read;
+    bool is_plain = !p->options->target.stores_half && n->storage == n->type && !is_read && !is_given(p, n);
+    if (result != n || !(updates || is_plain))
         return;
     buffer *written = &p->buffers.items[output->target.buffer];
-    written->updates = true;
-    written->updated_input = cache->attributes->input.index;
+    written->updates = updates;
+    written->updated_input = updates ? cache->attributes->input.index : 0;
     output->target = view_dense(output->target.buffer, n->type, &n->shape, NULL);
     facts->reserved = &output->target;
     facts->outputs = output->next;
     facts->eager = true;
 }
 
+/* Borrowed filters that are cut up or padded several times on their way to convolutions are first made channels-last,
+ * once, so that each of those steps reads whole vectors. */
+static status lay_out_shared_filters(planner *p, node *n) {
+    enum { CHANNELS = 1, USES_MIN = 3 };
+    value_facts *facts = facts_of(p, n);
+    if (!node_is(n, PRIMITIVE_INPUT) || !n->fixed || n->shape.rank < 4 || facts->innermost != CHANNELS ||
+        facts->is_operand || facts->use_count < USES_MIN || !p->options->target.lays_out_weights || !node_elements(n))
+        return NULL;
+    int order[RANK_MAX];
+    order_by_keys(n->shape.rank, (int64_t[RANK_MAX]){0}, order);
+    order_move_last(n->shape.rank, order, CHANNELS);
+    view *given, *copy;
+    TRY(planner_find(p, n, &given));
+    if (view_is_dense(given, order))
+        return NULL;
+    TRY(planner_allocate(p, n->type, &n->shape, order, &copy));
+    TRY(planner_write(p, n, copy));
+    facts->place = copy;
+    return NULL;
+}
+
 static status emit_all(planner *p) {
     for (size_t i = 0; i < p->order.count; i++) {
         node *n = node_list_walk(&p->order, i, 1);
         view *place;
-        reserve_cache_update(p, n);
+        scatter_into_output(p, n);
+        TRY(lay_out_shared_filters(p, n));
         if (facts_of(p, n)->eager)
             TRY(planner_materialise(p, n, &place));
         for (const pending_output *output = facts_of(p, n)->outputs; output; output = output->next)
             TRY(planner_write(p, output->value, &output->target));
     }
+    if (p->options->target.overlaps_steps && p->plan->borrows_weights)
+        TRY(planner_advance_weight_steps(p));
     if (p->options->target.copies_static_inputs)
         TRY(planner_copy_static_inputs(p));
     plan *made = p->plan;

@@ -71,6 +71,8 @@ typedef struct step {
     bool allows_half_sums; /* an fp16 convolution or matmul may make short runs of its sum in fp16 */
     bool borrows_weights;  /* a convolution or matmul whose second operand is borrowed, scaled, or unpacked to bytes */
     int workspace;         /* an arena buffer for this step alone, empty until its tactic asks for more */
+    /* It reads nothing but weights, and what other such steps made. Set only if the target overlaps steps. */
+    bool reads_only_weights;
     /* Names of the ONNX nodes computed here, in graph order. They outlive the plan. */
     int origin_count;
     const char **origins;
@@ -81,8 +83,9 @@ typedef struct plan {
     size_t step_count, buffer_count;
     step *steps;
     buffer *buffers;
-    int64_t arena_bytes; /* set by plan_assign_memory */
-    bool overlaps_steps; /* as its target does */
+    int64_t arena_bytes;  /* set by plan_assign_memory */
+    bool overlaps_steps;  /* as its target does */
+    bool borrows_weights; /* some input is borrowed weights */
 } plan;
 
 typedef struct plan_options {

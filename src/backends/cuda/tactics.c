@@ -17,6 +17,7 @@ const tactic *const cuda_tactics[] = {
     &sm80_conv_tactic,
     &sm80_split_k_gemm_tactic,
     &depthwise_tactic,
+    &deinterleave_tactic,
     &map_tiled_tactic,
     &map_tactic,
     &group_norm_tactic,
