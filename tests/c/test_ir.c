@@ -130,8 +130,10 @@ GRAPH_TEST(products_have_the_right_values) {
     assert_values(ir_conv(g, FLOATS(SHAPE(1, 1, 5), 1, 2, 3, 4, 5), FLOATS(SHAPE(1, 1, 2), 1, 10), &how), 20, 42, 4);
     assert_values(ir_matmul(g, INTEGERS(SHAPE(2, 2), 1, 2, 3, 4), INTEGERS(SHAPE(2), 5, 6)), 17, 39);
     node *q = FLOATS(SHAPE(1, 1, 3, 1), 0, 0, 0), *v = FLOATS(SHAPE(1, 1, 3, 1), 2, 4, 8);
-    assert_values(ir_attention(g, q, q, v, false, NULL, &(attention_attributes){1, true, false, -1}), NAN, 2, 3);
-    assert_values(ir_attention(g, q, q, v, false, NULL, &(attention_attributes){1, true, true, -1}), 0, 2, 3);
+    assert_values(ir_attention(g, q, q, v, false, NULL, &(attention_attributes){1, true, .causal_offset = -1}), NAN, 2,
+                  3);
+    assert_values(ir_attention(g, q, q, v, false, NULL, &(attention_attributes){1, true, true, .causal_offset = -1}), 0,
+                  2, 3);
 }
 
 int main(void) {

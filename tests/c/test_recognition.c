@@ -190,7 +190,7 @@ GRAPH_TEST(a_large_stored_mask_is_read) {
 GRAPH_TEST(causal_masks_become_a_flag) {
     for (int64_t length = 4; length <= 100; length *= 5) {
         node *x = INPUT(0, 1, 1, length, 4), *scores = ir_matmul(g, x, transposed(g, x)), *seen = visible(g, length, 1);
-        node *causal = ir_attention(g, x, x, x, false, NULL, &(attention_attributes){1, true, false, 1});
+        node *causal = ir_attention(g, x, x, x, false, NULL, &(attention_attributes){1, true, .causal_offset = 1});
         assert_becomes(weigh(g, ir_where(g, seen, scores, NUMBER(-INFINITY)), x), causal);
         assert_becomes(weigh(g, ADD(scores, ir_where(g, seen, NUMBER(0), NUMBER(-FLT_MAX))), x), causal);
         node *mild = ir_where(g, seen, NUMBER(0), NUMBER(-3));
