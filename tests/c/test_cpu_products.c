@@ -113,7 +113,8 @@ CHECK(attention_in_blocks) {
                                 ir_float(g, INGOT_FLOAT32, -INFINITY));
         node *const biases[] = {NULL, FLOATS(2, 1, 1, s[3]), hidden};
         for (int variant = 0; variant < 9; variant++) {
-            attention_attributes how = {0.3, variant / 3 > 0, variant % 2, variant / 3 == 2 ? s[3] - s[2] - 70 : 0};
+            attention_attributes how = {0.3, variant / 3 > 0, variant % 2,
+                                        .causal_offset = variant / 3 == 2 ? s[3] - s[2] - 70 : 0};
             node *y = ir_attention(g, q, k, v, variant % 3 > 0, biases[variant % 3], &how);
             check_tactics(c, ir_move_axis(g, y, 1, 2), "cpu.attention");
         }

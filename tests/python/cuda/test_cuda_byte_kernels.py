@@ -1,4 +1,4 @@
-"""Each kernel that multiplies 8-bit operands, against PyTorch on the same codes, at every element of an awkward size."""
+"""Each kernel for 8-bit operands, against PyTorch on the same codes, at every element of an awkward size."""
 
 import shutil
 import subprocess

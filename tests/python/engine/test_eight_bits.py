@@ -89,7 +89,7 @@ def build(kind, precision, device, sampled=False, arguments=(), **options):
 def layer_types(engine):
     """The type of each convolution's and linear layer's input, by its module's name."""
     steps = [step for step in engine.describe()["steps"] if step["primitive"] in ("conv", "matmul")]
-    names = ([name for name in step["nodes"] if name.endswith(("/MatMul", "/Conv"))][0] for step in steps)
+    names = (next(name for name in step["nodes"] if name.endswith(("/MatMul", "/Conv"))) for step in steps)
     return {name.split("/")[-2]: step["inputs"][0]["dtype"] for name, step in zip(names, steps, strict=True)}
 
 
@@ -238,5 +238,6 @@ def test_borrowed_weights_are_quantised_in_one_pass_each(precision):
         model.graph.initializer.remove(each)
     engine = ingot.build(model.SerializeToString(), device="reference", precision=precision, borrow=list(matrices))
     types = list(layer_types(engine).values())
-    assert len(passes(engine)) - len(passes(build(Transformer, precision, "reference"))) == types.count(CODES[precision])
+    owning = build(Transformer, precision, "reference")
+    assert len(passes(engine)) - len(passes(owning)) == types.count(CODES[precision])
     assert distance(engine.run({"x": x.numpy(), **matrices})["y"], exported(Transformer)[0](x)) < 3e-2
