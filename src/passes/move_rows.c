@@ -33,10 +33,11 @@ static node *rolled(const node *n) {
     return matches ? source : NULL;
 }
 
-/* The value whose whole rows `n` puts in another order or shape, or NULL. */
+/* The value whose whole rows `n` puts in another order, shape or float type, or NULL. */
 static node *moved_from(const node *n) {
     int last = n->shape.rank - 1;
-    if ((node_is(n, PRIMITIVE_RESHAPE) && last >= 0 && columns_of(n) == columns_of(n->inputs[0])) ||
+    if (match_float_cast(n) ||
+        (node_is(n, PRIMITIVE_RESHAPE) && last >= 0 && columns_of(n) == columns_of(n->inputs[0])) ||
         (node_is(n, PRIMITIVE_TRANSPOSE) && n->attributes->transpose.permutation[last] == last))
         return n->inputs[0];
     return rolled(n);
@@ -51,10 +52,11 @@ static node *roll_tail(graph *g, const node *roll, node *x) {
     return ir_slice_axis(g, x, axis, cut_of(roll), roll->shape.dims[axis] - cut_of(roll), 1);
 }
 
-/* The moves that lead from `source` to `n`, made of `x` instead, whose rows may have another length. */
+/* The moves that lead from `source` to `n`, made of `x` instead, whose rows may have another length.
+ * A cast among them is left to the caller. */
 static node *move_likewise(graph *g, const node *n, const node *source, node *x) {
     node *before = n == source ? x : move_likewise(g, moved_from(n), source, x);
-    if (n == source || !before)
+    if (n == source || !before || match_float_cast(n))
         return before;
     if (rolled(n))
         return ir_rebuild(g, n, (node *[]){roll_tail(g, n, before), roll_head(g, n, before)});
@@ -70,8 +72,10 @@ typedef struct moves {
 
 static moves moves_to(const rewriting *r, node *n) {
     moves found = {n};
-    for (int i = 0; i < MOVES_MAX && moved_from(found.source); i++) {
+    for (int i = 0, casts = 0; i < MOVES_MAX && moved_from(found.source); i++) {
         node *move = found.source;
+        if (match_float_cast(move) && casts++) /* one, as autocast puts before a product or a sum, can be made last */
+            break;
         found.source = moved_from(move);
         found.is_shared |= rewrite_is_shared(r, found.source) && !rolled(move);
         found.transposes |= node_is(move, PRIMITIVE_TRANSPOSE);
@@ -128,7 +132,7 @@ static node *move_before_norm(rewriting *r, node *matmul) {
     g->origin = norm->origin;
     node *moved = ir_norm_with(g, move_likewise(g, matmul->inputs[0], found.source, norm->inputs[0]), &how);
     g->origin = matmul->origin;
-    inputs[0] = affine_likewise(g, found.source, norm, moved);
+    inputs[0] = ir_cast(g, affine_likewise(g, found.source, norm, moved), inputs[0]->type);
     return ir_rebuild(g, matmul, inputs);
 }
 
@@ -188,7 +192,7 @@ static node *move_before_product(rewriting *r, node *n) {
     g->origin = matmul->origin;
     node *product = ir_matmul(g, rows, ir_reshape(g, weights, matrix));
     g->origin = outer;
-    return move_likewise(g, n, found.last_roll, affine_likewise(g, found.source, matmul, product));
+    return ir_cast(g, move_likewise(g, n, found.last_roll, affine_likewise(g, found.source, matmul, product)), n->type);
 }
 
 static node *move_rows(rewriting *r, node *n) {

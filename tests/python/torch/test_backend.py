@@ -291,6 +291,35 @@ def test_a_value_that_is_only_read_in_16_bits_is_stored_so(builds):
     assert {step["output"]["dtype"] for step in builds[0].describe()["steps"]} == {"float16"}
 
 
+class ShiftedWindows(nn.Module):
+    """Half of a Swin block, with autocast's types: the stream and the norm are in fp32."""
+
+    def __init__(self):
+        super().__init__()
+        self.qkv, self.last = nn.Linear(8, 768), nn.Linear(256, 8)
+
+    def forward(self, x):
+        half = x.shape[1] // 2
+        windows = F.layer_norm(x, (8,)).roll((-1, -1), (1, 2)).reshape(half, 2, half, 2, 8).transpose(1, 2)
+        qkv = self.qkv(windows.reshape(-1, 4, 8).to(self.qkv.weight.dtype))
+        y = F.scaled_dot_product_attention(*qkv.reshape(-1, 4, 3, 4, 64).permute(2, 0, 3, 1, 4))
+        y = self.last(y.transpose(1, 2).flatten(2)).reshape(half, half, 2, 2, 8).transpose(1, 2)
+        return x + y.reshape(x.shape).roll((1, 1), (1, 2))
+
+
+@pytest.mark.parametrize(
+    ("place", "side", "maps"), [("reference", 6, 1), pytest.param("cuda", 184, 2, marks=pytest.mark.gpu)]
+)
+def test_rolls_move_past_casts(place, side, maps, builds):
+    """A large image's last roll leaves only its two borders to be copied."""
+    home = "cuda" if place == "cuda" else "cpu"
+    model, x = ShiftedWindows().to(home), torch.randn(1, side, side, 8, device=home)
+    exact = model(x)
+    found = torch.compile(model.half(), backend="ingot", options={"device": place, "level": 0})(x)
+    assert (found - exact).norm() <= 1.5 * (model(x) - exact).norm()
+    assert [step["kind"] for step in builds[0].describe()["steps"]].count("map") == maps
+
+
 def test_written_out_attention_in_16_bits_is_one_step(builds):
     class Attention(nn.Module):
         def forward(self, x):
