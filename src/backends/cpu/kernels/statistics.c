@@ -211,7 +211,10 @@ INLINE vector fold_taps(statistic kind, const window_run *run, int64_t stride, i
     vector total = splat(run->fill);
     integers has_nan = {0};
     for (int n = 0; n < run->tap_count; n++) {
-        const vector x = load_spaced(run->taps[n] + column * stride, stride, lanes);
+        const float *from = run->taps[n] + column * stride;
+        for (int64_t part = 0; part < stride && lanes == LANES; part++) /* the processor stops at each page's end */
+            __builtin_prefetch(from + AHEAD + part * LANES);
+        const vector x = load_spaced(from, stride, lanes);
         total =
             kind == STATISTIC_SUM ? total + x : (vector)(kind == STATISTIC_MAX ? larger(total, x) : smaller(total, x));
         has_nan |= is_nan(x);
