@@ -11,7 +11,7 @@ enum {
     LONG_RUN = 128,         /* fewer neighbours share too many of their cache lines with the next run */
     TALL_UNIT_ROWS =
         1024,       /* each row of a transpose's unit is on a page of its own, and the TLB holds about this many */
-    ROWS_AHEAD = 2, /* a gather asks for a row this long before it copies it */
+    ROWS_AHEAD = 4, /* a gather asks for a row this long before it copies it */
     FLOATS_AHEAD = 1024
 };
 
