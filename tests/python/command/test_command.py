@@ -99,7 +99,7 @@ def test_bench_times_the_opt_shape_or_the_one_asked_for(cli, device, engine):
         ("build a.onnx --precision", "needs a value"),
         ("build a.onnx -o --json", "needs a value"),
         ("build a.onnx --json=yes", "takes no value"),
-        ("build a.onnx --precision fp8", "fp16"),
+        ("build a.onnx --precision fp12", "fp16"),
         ("build a.onnx --shape 1x3x:2", "1x3x:2"),
         ("build a.onnx --level 9", "5"),
         ("build a.onnx -o a.onnx", "would replace a model"),
