@@ -4,7 +4,7 @@
  * copies them once. Then it takes a few panels at a time through the whole depth, and runs the epilogue on those. */
 #include "backends/cpu/byte_panels.h"
 #include "backends/cpu/convolution.h"
-#include "backends/cpu/evaluator.h"
+#include "backends/cpu/requantize.h"
 #include "plan/step.h"
 
 /* A task's copied rows are to stay in the second-level cache, beside a panel. */
@@ -15,6 +15,7 @@
 typedef struct int8_launch {
     launch base;
     const evaluator *epilogue;
+    const requantizer *shortcut; /* may be NULL */
     convolution geometry;
     byte_panels right;
     bool is_convolution, copies_left, gives_floats;
@@ -99,6 +100,8 @@ static status prepare(const preparation *how, const step *s, const char *config,
     describe_left(s, l);
     TRY(evaluator_create_epilogue(how, s, l->is_convolution ? 1 : 2, &l->epilogue));
     l->gives_floats = dtype_is_float(step_product_type(s));
+    if (l->gives_floats)
+        TRY(requantizer_find(l->epilogue, how->arena, &l->shortcut));
     l->left_stride = odd_lines(l->right.quads) * QUAD;
     share_work(l, min_i64(rows, max_i64(LEFT_BYTES_MAX / l->left_stride, 2 * ROW_MULTIPLE)), cpu->threads);
     l->epilogue_panels = even_part(l->task_panels, columns / l->right.shape.width, 1);
@@ -111,6 +114,17 @@ static status prepare(const preparation *how, const step *s, const char *config,
     return NULL;
 }
 
+/* A picture's first layer copies a few pixels of three channels at a time, which a call would take longer to set up. */
+static inline void copy_bytes(uint8_t *to, const uint8_t *from, size_t count) {
+    enum { PIECE = 16 };
+    if (count < PIECE || count > (size_t)2 * PIECE) {
+        memcpy(to, from, count);
+    } else {
+        memcpy(to, from, PIECE);
+        memcpy(to + count - PIECE, from + count - PIECE, PIECE);
+    }
+}
+
 /* Padding is the zero point, so that it adds nothing. */
 static void unfold(const int8_job *job, const uint8_t *x, int64_t pixel, int64_t pixels, uint8_t *to) {
     const convolution *c = &job->launch->geometry;
@@ -121,12 +135,13 @@ static void unfold(const int8_job *job, const uint8_t *x, int64_t pixel, int64_t
         for (int64_t tap = 0, offset, together; tap < c->taps; tap += together) {
             const bool inside = convolution_tap(c, &run, tap, &offset);
             together = inside && taps_touch ? run.end[WIDTH] - tap % c->kernel[WIDTH] : 1;
-            for (int64_t n = 0; n < run.count; n++) {
-                uint8_t *row = to + (done + n) * stride + tap * c->channels;
+            const size_t bytes = (size_t)(together * c->channels);
+            uint8_t *row = to + done * stride + tap * c->channels;
+            for (int64_t n = 0; n < run.count; n++, row += stride) {
                 if (inside)
-                    memcpy(row, x + (offset + n * run.stride), (size_t)(together * c->channels));
+                    copy_bytes(row, x + (offset + n * run.stride), bytes);
                 else
-                    memset(row, job->a_zero, (size_t)c->channels);
+                    memset(row, job->a_zero, bytes);
             }
         }
         done += run.count;
@@ -161,7 +176,10 @@ static void finish(const int8_job *job, char *sums, const region *where) {
             for (int64_t n = row * l->sum_stride; n < row * l->sum_stride + where->columns; n++)
                 wide[n] = ((const int32_t *)sums)[n];
     }
-    evaluator_finish(l->epilogue, job->call, product, l->sum_stride, where);
+    if (l->shortcut)
+        requantizer_finish(l->shortcut, job->call, product, l->sum_stride, where);
+    else
+        evaluator_finish(l->epilogue, job->call, product, l->sum_stride, where);
 }
 
 static void run_task(void *user, int64_t task, int worker) {
@@ -173,16 +191,24 @@ static void run_task(void *user, int64_t task, int worker) {
     const int64_t first = task % l->panel_blocks * l->task_panels, end = min_i64(first + l->task_panels, p->count);
     char *sums = (char *)job->call->buffers[l->base.step->workspace] + worker * l->scratch_bytes;
     const uint8_t *a = job->a + batch * l->a_batch_stride;
+    prefetch_list prefetches;
     byte_multiplication m = {.a = l->copies_left ? (uint8_t *)sums + l->sum_bytes : a + row * l->a_row_stride,
                              .a_stride = l->copies_left ? l->left_stride : l->a_row_stride,
                              .c_stride = l->sum_stride,
                              .rows = min_i64(l->block_rows, l->rows - row),
                              .a_zero = job->a_zero ^ job->flip,
-                             .gives_floats = l->gives_floats};
+                             .gives_floats = l->gives_floats,
+                             .prefetches = &prefetches};
     if (l->copies_left)
         copy_left(job, a, row, m.rows, (uint8_t *)m.a);
     for (int64_t start = first; start < end; start += l->epilogue_panels) {
         const int64_t stop = min_i64(start + l->epilogue_panels, end), column = start * p->width;
+        const region where = {row + (l->is_convolution ? 0 : batch * l->rows), m.rows,
+                              column + (l->is_convolution ? batch * p->columns : 0),
+                              min_i64(stop * p->width, p->columns) - column};
+        prefetch_clear(&prefetches);
+        evaluator_list_prefetches(l->epilogue, job->call, &where, &prefetches);
+        prefetch_spread(&prefetches, (stop - start) * ceil_div(m.rows, TILE_ROWS_MAX));
         for (int64_t panel = start; panel < stop; panel++) {
             const byte_panel *next = &l->right.list[matrix * p->count + (panel + 1) % p->count];
             byte_panels_select(&l->right, matrix * p->count + panel, &m);
@@ -190,10 +216,7 @@ static void run_task(void *user, int64_t task, int worker) {
             m.next = (lookahead){l->right.memory + next->offset_bytes, next->size_bytes};
             p->kernels->multiply_bytes(&m);
         }
-        finish(job, sums,
-               &(region){row + (l->is_convolution ? 0 : batch * l->rows), m.rows,
-                         column + (l->is_convolution ? batch * p->columns : 0),
-                         min_i64(stop * p->width, p->columns) - column});
+        finish(job, sums, &where);
     }
 }
 

@@ -37,13 +37,15 @@ typedef enum statistic {
 /* Rows this short are cheaper to combine layer by layer than to total one at a time. */
 #define STACKED_LENGTH_MAX 32
 
-/* Column n is the sum or the extreme of `fill` and each tap's element n * stride. The stride is 1 or 2. */
+/* Column n is the sum or the extreme of `fill` and each tap's element n * stride. The stride is 1, or for fp32
+ * 2. */
 typedef struct window_run {
     statistic kind;
     int tap_count;
     int64_t stride;
     float fill;
-    const float **taps;
+    const void **taps;
+    dtype type; /* fp32, or for a maximum uint8 or int8 */
 } window_run;
 
 /* The weights that the next product will read. */
@@ -90,7 +92,23 @@ typedef struct byte_multiplication {
     byte_method method;
     bool gives_floats;
     lookahead next;
+    prefetch_list *prefetches; /* may be NULL */
 } byte_multiplication;
+
+typedef struct code_grid {
+    float step, zero_point, lowest, highest;
+} code_grid;
+
+enum { TERM_OFFSET, TERM_FACTOR, TERM_BIAS, REQUANTIZATION_TERMS };
+
+/* (sum - offset) * factor + bias is quantised. It may then be dequantised, and if there is a residual, added to that
+ * and quantised again. A term is one float, or one for each column. */
+typedef struct requantization {
+    block sums, terms[REQUANTIZATION_TERMS], residual, result;
+    code_grid first, back, residual_grid, last;
+    dtype residual_type; /* none, fp32, uint8 or int8 */
+    bool dequantizes;
+} requantization;
 
 /* Winograd's F(4x4, 3x3) takes 6x6 inputs to 36 points, where it multiplies, and those to 4x4 outputs. */
 #define WINOGRAD_OUTPUT 4
@@ -172,6 +190,7 @@ typedef struct cell_step {
     X(void, fold_window, (const window_run *run, float *to, int64_t count)) \
     X(void, multiply, (const multiplication *m)) \
     X(void, multiply_bytes, (const byte_multiplication *m)) \
+    X(void, requantize, (const requantization *how, int64_t rows, int64_t columns)) \
     /* Makes `depth` rows of a panel for `multiply`, each (code - zero) * scale. A row's first byte holds the first lane \
      * of its first two vectors, and so on through the lanes and the pairs of vectors. */ \
     X(void, unpack_panel, (const uint8_t *codes, const float *scales, const float *zeros, int64_t depth, float *to)) \

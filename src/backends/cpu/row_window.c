@@ -1,4 +1,4 @@
-/* Pooling's shortcut: a stacked reduction of plain fp32 memory, perhaps padded, is folded where it lies. */
+/* Pooling's shortcut: a stacked reduction of plain fp32 or bytes, perhaps padded, is folded where it lies. */
 #include <math.h>
 
 #include "backends/cpu/row.h"
@@ -36,18 +36,25 @@ static bool find_bounds(row_window *w, int mask) {
 
 static bool find_load(row_window *w) {
     const instruction *all = w->program->instructions, *value = &all[all[row_instruction(w->program)].operands[0]];
+    const dtype type = value->type;
+    const bool of_bytes = w->kind == STATISTIC_MAX && (type == INGOT_UINT8 || type == INGOT_INT8);
     int mask = NO_OPERAND;
+    if (!of_bytes && type != INGOT_FLOAT32)
+        return false;
+    if (of_bytes)
+        w->fill = type == INGOT_INT8 ? INT8_MIN : 0;
     if (value->kind == INSTRUCTION_APPLY && value->op == OP_WHERE) {
         const instruction *fill = &all[value->operands[2]];
         mask = value->operands[0];
-        if (fill->kind != INSTRUCTION_LITERAL || fill->type != INGOT_FLOAT32 || fill->literal.f != w->fill ||
+        if (fill->kind != INSTRUCTION_LITERAL || scalar_cast(fill->literal, fill->type, INGOT_FLOAT32).f != w->fill ||
             !find_bounds(w, mask))
             return false;
         value = &all[value->operands[1]];
     }
     w->load = value;
-    return value->kind == INSTRUCTION_LOAD && value->stored == INGOT_FLOAT32 && value->operands[0] == mask &&
-           value->operands[1] == NO_OPERAND && (value->at.strides[w->column] == 1 || value->at.strides[w->column] == 2);
+    const int64_t stride = value->at.strides[w->column];
+    return value->kind == INSTRUCTION_LOAD && value->stored == type && value->operands[0] == mask &&
+           value->operands[1] == NO_OPERAND && (stride == 1 || (stride == 2 && !of_bytes));
 }
 
 /* Adds the point of these loops that has this flat index. */
@@ -87,6 +94,8 @@ status row_window_find(const program *p, const row_layout *layout, statistic kin
 /* Runs of columns end where a tap enters or leaves the padding. */
 static void fold_one_row(const row_window *w, const invocation *call, const tap *row, const region *where, float *to) {
     const int64_t stride = w->load->at.strides[w->column], last = where->column + where->columns;
+    const int64_t size_bytes = dtype_size(w->load->stored);
+    const char *base = call->buffers[w->load->buffer];
     const tap *inside[STACKED_LENGTH_MAX];
     int inside_count = 0;
     for (const tap *t = w->taps; t < w->taps + w->layout->layers; t++) {
@@ -98,15 +107,14 @@ static void fold_one_row(const row_window *w, const invocation *call, const tap 
         inside_count += is_inside;
     }
     for (int64_t column = where->column, end; column < last; column = end) {
-        const float *taps[STACKED_LENGTH_MAX];
-        window_run run = {w->kind, .stride = stride, w->fill, taps};
+        const void *taps[STACKED_LENGTH_MAX];
+        window_run run = {w->kind, .stride = stride, w->fill, taps, w->load->stored};
         end = last;
         for (int n = 0; n < inside_count; n++) {
             const tap *t = inside[n];
             end = min_i64(end, column < t->first ? t->first : column < t->end ? t->end : last);
             if (column >= t->first && column < t->end)
-                run.taps[run.tap_count++] =
-                    (const float *)call->buffers[w->load->buffer] + (row->offset + t->offset + column * stride);
+                run.taps[run.tap_count++] = base + size_bytes * (row->offset + t->offset + column * stride);
         }
         call->queue->device->kernels->fold_window(&run, to + (column - where->column), end - column);
     }

@@ -99,15 +99,10 @@ INLINE void apply_block(operation_fn operation, int arity, const block *operands
     }
 VECTOR_OPERATIONS(DEFINE_OPERATION)
 
-/* Adding 1.5 * 2^23 rounds whatever is small enough to escape the clamp. */
-INLINE vector quantize(vector steps, vector zero_point, float lowest) {
-    return smaller(larger((steps + 0x1.8p23f) + (zero_point - 0x1.8p23f), splat(lowest)), splat(lowest + 255));
-}
-
 /* A division takes longer than all the rest, so a scale of 1 has a loop of its own. */
 #define DEFINE_QUANTIZE(type, lowest)                                                                                  \
-    DEFINE_OPERATION(divided_##type, 3, quantize(a / b, c, lowest))                                                    \
-    DEFINE_OPERATION(undivided_##type, 3, quantize(a, c, lowest))                                                      \
+    DEFINE_OPERATION(divided_##type, 3, quantize(a / b, c, lowest, (lowest) + 255))                                    \
+    DEFINE_OPERATION(undivided_##type, 3, quantize(a, c, lowest, (lowest) + 255))                                      \
     static void quantize_##type(const block *operands, const block *to, int64_t rows, int64_t columns) {               \
         const bool is_one = !operands[1].row_stride && !operands[1].column_stride && *(float *)operands[1].data == 1;  \
         (is_one ? apply_undivided_##type : apply_divided_##type)(operands, to, rows, columns);                         \

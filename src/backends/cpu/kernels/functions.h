@@ -141,3 +141,16 @@ INLINE vector vector_sine(vector x, int shift) {
             result[lane] = near[lane] ? result[lane] : shift ? cosf(x[lane]) : sinf(x[lane]);
     return result;
 }
+
+/* Adding 1.5 * 2^23 rounds whatever is small enough to escape the clamp. */
+INLINE vector quantize(vector steps, vector zero_point, float lowest, float highest) {
+    return smaller(larger((steps + 0x1.8p23f) + (zero_point - 0x1.8p23f), splat(lowest)), splat(highest));
+}
+
+/* Of uint8 or int8. Reads only `lanes` bytes. */
+INLINE vector load_codes(dtype type, const void *from, int64_t lanes) {
+    uint8_t codes[LANES] = {0};
+    memcpy(codes, from, (size_t)lanes);
+    return __builtin_convertvector(type == INGOT_UINT8 ? widen_bytes(codes) : widen_signed_bytes((const int8_t *)codes),
+                                   vector);
+}

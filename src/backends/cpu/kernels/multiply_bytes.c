@@ -41,6 +41,9 @@ INLINE void add_quads(byte_method method, int rows, const uint8_t *a, int64_t st
 INLINE void multiply_tile(byte_method method, int rows, const byte_multiplication *m, int64_t first, uintptr_t next,
                           uintptr_t next_step) {
     words sums[TILE_ROWS_MAX][BYTE_VECTORS];
+    for (prefetch_run run = prefetch_take(m->prefetches, INT64_MAX, 0); run.step && run.next <= run.last;
+         run.next += run.step)
+        __builtin_prefetch((const void *)run.next, 0, 2);
     UNROLLED for (int n = 0; n < BYTE_VECTORS; n++) {
         const words start = load_words(m->column_sums + n * LANES) * (uint32_t)-m->a_zero;
         UNROLLED for (int row = 0; row < rows; row++) {

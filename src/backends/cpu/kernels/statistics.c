@@ -211,7 +211,7 @@ INLINE vector fold_taps(statistic kind, const window_run *run, int64_t stride, i
     vector total = splat(run->fill);
     integers has_nan = {0};
     for (int n = 0; n < run->tap_count; n++) {
-        const float *from = run->taps[n] + column * stride;
+        const float *from = (const float *)run->taps[n] + column * stride;
         for (int64_t part = 0; part < stride && lanes == LANES; part++) /* the processor stops at each page's end */
             __builtin_prefetch(from + AHEAD + part * LANES);
         const vector x = load_spaced(from, stride, lanes);
@@ -233,8 +233,27 @@ INLINE void fold_window(statistic kind, const window_run *run, float *to, int64_
     }
 }
 
+INLINE vector fold_byte_taps(dtype type, const window_run *run, int64_t column, int64_t lanes) {
+    vector top = splat(run->fill);
+    for (int n = 0; n < run->tap_count; n++)
+        top = larger(top, load_codes(type, (const uint8_t *)run->taps[n] + column, lanes));
+    return top;
+}
+
+INLINE void fold_byte_window(dtype type, const window_run *run, float *to, int64_t count) {
+    const int64_t rest = count % LANES, whole = count - rest;
+    for (int64_t column = 0; column < whole; column += LANES)
+        store(to + column, fold_byte_taps(type, run, column, LANES));
+    if (rest)
+        store_part(to + whole, fold_byte_taps(type, run, whole, rest), rest);
+}
+
 void AT_LEVEL(fold_window)(const window_run *run, float *to, int64_t count) {
-    if (run->kind == STATISTIC_SUM)
+    if (run->type == INGOT_UINT8)
+        fold_byte_window(INGOT_UINT8, run, to, count);
+    else if (run->type == INGOT_INT8)
+        fold_byte_window(INGOT_INT8, run, to, count);
+    else if (run->kind == STATISTIC_SUM)
         fold_window(STATISTIC_SUM, run, to, count);
     else if (run->kind == STATISTIC_MAX)
         fold_window(STATISTIC_MAX, run, to, count);
