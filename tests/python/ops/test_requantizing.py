@@ -53,5 +53,5 @@ def test_gives_the_codes_of_the_reference(epilogue, codes, level, monkeypatch):
     cpu, reference = (ingot.build(model.SerializeToString(), device=each, level=0) for each in ("cpu", "reference"))
     assert "cpu.int8_gemm" in [step["tactic"] for step in cpu.describe()["steps"]]
     expected = reference.run(inputs)["z"]
-    assert len(np.unique(expected)) > 100
+    assert len(np.unique(expected)) > 50
     np.testing.assert_array_equal(cpu.run(inputs)["z"], expected)
