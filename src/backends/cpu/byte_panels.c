@@ -3,7 +3,7 @@
 
 #include "plan/step.h"
 
-#define QUAD_WEIGHTS_MAX (BYTE_VECTORS * LANES_MAX * QUAD)
+#define QUAD_WEIGHTS_MAX (PANEL_COLUMNS_MAX * QUAD)
 
 /* Two quads of a panel: what is left to store of each weight. */
 typedef struct octet {
@@ -160,7 +160,7 @@ static status pack(void *user, void *memory) {
 status byte_panels_derive(const preparation *how, const step *s, bool vnni, byte_panels *out) {
     panels *p = &out->shape;
     *p = panels_of(cpu_of(how)->kernels, s, false);
-    p->width = BYTE_VECTORS * p->kernels->lanes;
+    p->width = p->kernels->panel_vectors * p->kernels->lanes;
     p->count = ceil_div(p->columns, p->width);
     out->quads = round_up(p->depth, 2 * QUAD) / QUAD;
     const int64_t layout[] = {s->op->id, p->matrices, p->columns, p->taps, p->channels, p->width, vnni};

@@ -2,9 +2,9 @@
  * by: four bytes of a are broadcast, and b is read as vectors of quads. */
 #include "backends/cpu/kernels/vector.h"
 
-#define QUAD_BYTES (BYTE_VECTORS * LANES * QUAD)
+#define QUAD_BYTES (PANEL_VECTORS * LANES * QUAD)
 /* As many as leave registers for the weights and the products in flight. */
-#define ROWS_OF(method) (LANES == LANES_MAX ? 8 : (method) == BYTES_BY_VNNI ? 6 : (method) == BYTES_BY_PAIRS ? 4 : 3)
+#define ROWS_OF(method) ((method) == BYTES_BY_VNNI ? 6 : (method) == BYTES_BY_PAIRS || LANES == LANES_MAX ? 4 : 3)
 
 INLINE words load_words(const void *from) {
     return (words)load(from);
@@ -18,15 +18,15 @@ INLINE words splat_quad(const uint8_t *from) {
 
 /* One quad, or by fours two. IN_REGISTER stops GCC from regrouping the sums, which spills them. */
 INLINE void add_quads(byte_method method, int rows, const uint8_t *a, int64_t stride, const int8_t *b,
-                      words sums[][BYTE_VECTORS]) {
+                      words sums[][PANEL_VECTORS]) {
     const int count = method == BYTES_BY_FOURS ? 2 : 1;
-    words right[2][BYTE_VECTORS];
-    UNROLLED for (int n = 0; n < count * BYTE_VECTORS; n++) {
-        right[n / BYTE_VECTORS][n % BYTE_VECTORS] = load_words(b + n * LANES * QUAD);
+    words right[2][PANEL_VECTORS];
+    UNROLLED for (int n = 0; n < count * PANEL_VECTORS; n++) {
+        right[n / PANEL_VECTORS][n % PANEL_VECTORS] = load_words(b + n * LANES * QUAD);
     }
     UNROLLED for (int row = 0; row < rows; row++) {
         const words first = splat_quad(a + row * stride), last = splat_quad(a + row * stride + (count - 1) * QUAD);
-        UNROLLED for (int n = 0; n < BYTE_VECTORS; n++) {
+        UNROLLED for (int n = 0; n < PANEL_VECTORS; n++) {
             if (method == BYTES_BY_VNNI)
                 sums[row][n] = byte_quads(sums[row][n], first, right[0][n]);
             else if (method == BYTES_BY_PAIRS)
@@ -40,11 +40,11 @@ INLINE void add_quads(byte_method method, int rows, const uint8_t *a, int64_t st
 
 INLINE void multiply_tile(byte_method method, int rows, const byte_multiplication *m, int64_t first, uintptr_t next,
                           uintptr_t next_step) {
-    words sums[TILE_ROWS_MAX][BYTE_VECTORS];
+    words sums[TILE_ROWS_MAX][PANEL_VECTORS];
     for (prefetch_run run = prefetch_take(m->prefetches, INT64_MAX, 0); run.step && run.next <= run.last;
          run.next += run.step)
         __builtin_prefetch((const void *)run.next, 0, 2);
-    UNROLLED for (int n = 0; n < BYTE_VECTORS; n++) {
+    UNROLLED for (int n = 0; n < PANEL_VECTORS; n++) {
         const words start = load_words(m->column_sums + n * LANES) * (uint32_t)-m->a_zero;
         UNROLLED for (int row = 0; row < rows; row++) {
             sums[row][n] = start;
@@ -65,7 +65,7 @@ INLINE void multiply_tile(byte_method method, int rows, const byte_multiplicatio
     float *c = (float *)m->c + first * c_stride;
     const bool converts = m->gives_floats;
     UNROLLED for (int row = 0; row < rows; row++) {
-        UNROLLED for (int n = 0; n < BYTE_VECTORS; n++) {
+        UNROLLED for (int n = 0; n < PANEL_VECTORS; n++) {
             const integers sum = (integers)sums[row][n];
             store(c + row * c_stride + n * LANES, converts ? __builtin_convertvector(sum, vector) : (vector)sum);
         }
