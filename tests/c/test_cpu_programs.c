@@ -111,14 +111,21 @@ CHECK(copies_go_box_by_box) {
 }
 
 /* Each result is just large enough to be streamed. */
+/* Only x86-64 has stores that go past the caches. Without them a transpose is left to the evaluator. */
+#ifdef __x86_64__
+#define LARGE_TRANSPOSE_TACTIC "cpu.copy"
+#else
+#define LARGE_TRANSPOSE_TACTIC "cpu.map"
+#endif
+
 CHECK(large_results_are_streamed) {
     check_tactics(c, framed(g, FLOATS(300, 58, 55)), "cpu.copy");
     check_tactics(c, ir_concat(g, (node *[]){FLOATS(1601, 131), FLOATS(1601, 530)}, 2, 1), "cpu.copy");
     check_tactics(c, ir_take(g, FLOATS(5, 771), check_input(c, INGOT_INT64, SHAPE(1401)), 0), "cpu.copy");
     check_tactics(c, ir_broadcast(g, FLOATS(1101, 1, 251, 1), SHAPE(1101, 2, 251, 2)), "cpu.copy");
-    check_tactics(c, ir_move_axis(g, FLOATS(701, 2, 777), 1, 2), "cpu.copy");
-    check_tactics(c, ir_move_axis(g, FLOATS(3, 33, 10701), 1, 2), "cpu.copy");
-    check_tactics(c, ir_move_axis(g, FLOATS(2, 464, 1131), 1, 2), "cpu.copy");
+    check_tactics(c, ir_move_axis(g, FLOATS(701, 2, 777), 1, 2), LARGE_TRANSPOSE_TACTIC);
+    check_tactics(c, ir_move_axis(g, FLOATS(3, 33, 10701), 1, 2), LARGE_TRANSPOSE_TACTIC);
+    check_tactics(c, ir_move_axis(g, FLOATS(2, 464, 1131), 1, 2), LARGE_TRANSPOSE_TACTIC);
     node *x = FLOATS(1401, 771);
     check_tactics(c, ir_binary(g, OP_ADD, ir_binary(g, OP_MUL, x, FLOATS(771)), x), "cpu.map");
     check_tactics(c, ir_norm(g, x, 2, true, 1e-5), "cpu.row");
