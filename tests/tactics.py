@@ -2,7 +2,10 @@
 
 import fnmatch
 import os
+import shutil
+import subprocess
 
+import numpy as np
 import pytest
 import torch
 
@@ -32,3 +35,14 @@ def skip_without_hardware_for(choice, precision="fp16", arch=None):
         pytest.skip("needs a Hopper GPU")
     if arch == "sm_75" and precision in ("bf16", "tf32"):
         pytest.skip(f"Turing has no {precision} products")
+
+
+def assert_clean_under_the_sanitizer(tool, engine, inputs, cli, folder):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("needs compute-sanitizer")
+    engine.save(folder / "case.engine")
+    np.savez(folder / "in.npz", **inputs)
+    sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "3", "--report-api-errors", "no"]
+    command = [*sanitizer, cli.path, "run", "case.engine", "-i", "in.npz", "-o", "out.npz"]
+    process = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    assert process.returncode == 0, process.stdout + process.stderr

@@ -66,8 +66,7 @@ typedef struct multiplication {
     prefetch_list *prefetches; /* may be NULL */
 } multiplication;
 
-/* A panel of bytes is as wide as one of floats. It is stored as quads: for each column, four weights along the depth.
- */
+/* A panel of bytes is stored as quads: for each column, four weights along the depth. */
 #define QUAD 4
 
 /* How a panel's products are summed. Without VNNI they pass through 16 bits, which hold them only if the positive

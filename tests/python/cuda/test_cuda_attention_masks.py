@@ -1,8 +1,6 @@
 """Attention with every kind of bias and mask: the plans, and each kernel that takes them, against PyTorch."""
 
 import math
-import shutil
-import subprocess
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,7 +10,7 @@ import torch
 
 import ingot
 import machine_code
-from tactics import CARDS, prefer, skip_without_hardware_for
+from tactics import CARDS, assert_clean_under_the_sanitizer, prefer, skip_without_hardware_for
 
 LOWEST = torch.finfo(torch.float32).min
 
@@ -239,12 +237,6 @@ def test_matches_at_every_element_with_the_same_bits_each_run(choice, make, prec
 @each_case
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 def test_is_clean_under_the_sanitizer(choice, make, tool, cli, tmp_path, monkeypatch):
-    if not shutil.which("compute-sanitizer"):
-        pytest.skip("needs compute-sanitizer")
     engine, made = build(choice, make, monkeypatch)
-    engine.save(tmp_path / "case.engine")
-    np.savez(tmp_path / "in.npz", **made.example(torch.float16)[0])
-    sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "3", "--report-api-errors", "no"]
-    command = [*sanitizer, cli.path, "run", "case.engine", "-i", "in.npz", "-o", "out.npz"]
-    process = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert process.returncode == 0, process.stdout + process.stderr
+    inputs = made.example(torch.float16)[0]
+    assert_clean_under_the_sanitizer(tool, engine, inputs, cli, tmp_path)

@@ -1,7 +1,5 @@
 """Each kernel for 8-bit operands, against PyTorch on the same codes, at every element of an awkward size."""
 
-import shutil
-import subprocess
 from dataclasses import dataclass, field
 
 import ml_dtypes
@@ -14,7 +12,7 @@ from bench import fp8_recipe
 
 import ingot
 import machine_code
-from tactics import CARDS, architecture, has_fp8, prefer, skip_without_hardware_for
+from tactics import CARDS, architecture, assert_clean_under_the_sanitizer, has_fp8, prefer, skip_without_hardware_for
 
 TYPES = {"fp8": ml_dtypes.float8_e4m3fn, "int8": np.int8, "uint8": np.uint8}
 ZERO_POINTS = {"fp8": 0, "int8": 0, "uint8": 119}
@@ -230,17 +228,10 @@ def test_attention_keeps_a_nan(operand, monkeypatch):
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 @pytest.mark.parametrize("choice", [*(choice for choice in CASES if "cublas" not in choice), "attention"])
 def test_is_clean_under_the_sanitizer(choice, tool, cli, tmp_path, monkeypatch):
-    if not shutil.which("compute-sanitizer"):
-        pytest.skip("needs compute-sanitizer")
     if choice == "attention":
         engine = build_attention(ATTENTIONS[2], monkeypatch)
         inputs = {name: np.ones(shape, np.float16) for name, shape in zip("qkv", ATTENTIONS[2], strict=True)}
     else:
         engine, x, _ = build(choice, "int8", monkeypatch)
         inputs = {"x": x}
-    engine.save(tmp_path / "case.engine")
-    np.savez(tmp_path / "in.npz", **inputs)
-    sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "3", "--report-api-errors", "no"]
-    command = [*sanitizer, cli.path, "run", "case.engine", "-i", "in.npz", "-o", "out.npz"]
-    process = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert process.returncode == 0, process.stdout + process.stderr
+    assert_clean_under_the_sanitizer(tool, engine, inputs, cli, tmp_path)

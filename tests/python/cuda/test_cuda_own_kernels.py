@@ -1,7 +1,5 @@
 """Each of our tensor core kernels, in each of its modes, against PyTorch at every element of an awkward size."""
 
-import shutil
-import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -15,7 +13,7 @@ from PIL import Image
 import ingot
 import machine_code
 from conftest import ROOT
-from tactics import CARDS, architecture, prefer, skip_without_hardware_for
+from tactics import CARDS, architecture, assert_clean_under_the_sanitizer, prefer, skip_without_hardware_for
 
 
 @dataclass
@@ -382,12 +380,6 @@ def test_a_running_softmax_follows_any_scores(choice, head, course, monkeypatch)
 @each_case
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 def test_is_clean_under_the_sanitizer(choice, case, tool, cli, tmp_path, monkeypatch):
-    if not shutil.which("compute-sanitizer"):
-        pytest.skip("needs compute-sanitizer")
     engine, _ = build(choice, case, torch.float16, monkeypatch)
-    engine.save(tmp_path / "case.engine")
-    np.savez(tmp_path / "in.npz", **{name: np.ones(shape, np.float32) for name, shape in case.inputs.items()})
-    sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "3", "--report-api-errors", "no"]
-    command = [*sanitizer, cli.path, "run", "case.engine", "-i", "in.npz", "-o", "out.npz"]
-    process = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert process.returncode == 0, process.stdout + process.stderr
+    inputs = {name: np.ones(shape, np.float32) for name, shape in case.inputs.items()}
+    assert_clean_under_the_sanitizer(tool, engine, inputs, cli, tmp_path)

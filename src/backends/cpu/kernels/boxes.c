@@ -23,7 +23,7 @@ bool AT_LEVEL(suppresses)(const kept_boxes *kept, float least) {
 INLINE vector blend_part(const float *const rows[4], const float weights[4], bool takes_max, vector total, int64_t n,
                          int64_t count) {
     UNROLLED for (int i = 0; i < 4; i++) {
-        vector term = weights[i] * (count == LANES ? load(rows[i] + n) : load_part(rows[i] + n, count));
+        vector term = weights[i] * load_lanes(rows[i] + n, count);
         total = takes_max ? maximum(total, term) : total + term;
     }
     return total;

@@ -49,7 +49,7 @@ typedef vector (*operation_fn)(vector a, vector b, vector c);
 
 /* Bit n of `varying` says that operand n changes along a row. */
 INLINE vector operand_at(int varying, int n, const float *row, vector repeated, int64_t column, int64_t count) {
-    return !(varying >> n & 1) ? repeated : count == LANES ? load(row + column) : load_part(row + column, count);
+    return !(varying >> n & 1) ? repeated : load_lanes(row + column, count);
 }
 
 INLINE void apply_rows(operation_fn operation, int arity, int varying, const block *operands, const block *to,

@@ -17,10 +17,6 @@ INLINE vector to_codes(form f, vector x, const code_grid *grid) {
     return quantize(f.divides ? x / grid->step : x, splat(grid->zero_point), grid->lowest, grid->highest);
 }
 
-INLINE vector load_lanes(const float *from, int64_t lanes) {
-    return lanes == LANES ? load(from) : load_part(from, lanes);
-}
-
 INLINE vector load_residual(dtype type, const void *from, int64_t at, int64_t lanes) {
     return type == INGOT_FLOAT32 ? load_lanes((const float *)from + at, lanes)
                                  : load_codes(type, (const uint8_t *)from + at, lanes);

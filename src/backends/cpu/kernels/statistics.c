@@ -199,7 +199,7 @@ void AT_LEVEL(fold_columns)(statistic kind, const block *x, int64_t rows, int64_
 /* Reads nothing after the last of the `lanes` elements. */
 INLINE vector load_spaced(const float *from, int64_t stride, int64_t lanes) {
     if (stride == 1)
-        return lanes == LANES ? load(from) : load_part(from, lanes);
+        return load_lanes(from, lanes);
     if (lanes == LANES)
         return evens_and_odds(load(from), load(from + LANES - 1));
     const int64_t span = 2 * lanes - 1;

@@ -303,3 +303,7 @@ INLINE vector scale(vector x, vector n) {
 }
 
 #endif
+
+INLINE vector load_lanes(const float *from, int64_t lanes) {
+    return lanes == LANES ? load(from) : load_part(from, lanes);
+}
