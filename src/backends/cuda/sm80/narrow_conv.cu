@@ -4,15 +4,15 @@
 // Tiling: a block goes down strips that are 16 * WARPS_M pixels wide, three input rows to a stage. A warp holds all the
 // weights of WARP_N columns, so shared memory serves only pixels, and it adds each input row to the three output rows
 // that read it. The strips of all images form one sequence of stages, which the blocks divide evenly. A block that
-// starts inside a strip first repeats the stage before. Going backwards, to start on what the layer before
-// left in L2, the sequence is reversed and `y` counts from the bottom.
+// starts inside a strip first takes what its rows need from the stage before. Going backwards, to start on what the
+// layer before left in L2, the sequence is reversed and `y` counts from the bottom.
 #include "sm80/gemm.cuh"
 
 using given::CHUNKS, given::WARP_N, given::WARPS_M, given::WARPS_N, given::STAGES, given::HALF_SUMS,
     given::SHARED_BYTES;
 
 constexpr int THREADS = 32 * WARPS_M * WARPS_N, TILE_W = 16 * WARPS_M, BOX_W = TILE_W + 2, TILE_N = WARP_N * WARPS_N;
-constexpr int W = WARP_N / 4, SUMS = WARP_N / 2;
+constexpr int W = WARP_N / 4, SUMS = WARP_N / 2, LAST_STEP = 3 * CHUNKS - 1;
 // A pixel's channels, in CHUNKS of 16, are one row of shared memory. A line is one image row of the strip.
 constexpr int PIECES = 2 * CHUNKS, ROW_BYTES = 16 * PIECES, LINE_BYTES = (BOX_W * ROW_BYTES + 127) / 128 * 128;
 constexpr int STAGE_BYTES = 3 * LINE_BYTES, WEIGHT_BYTES = 9 * TILE_N * ROW_BYTES;
@@ -33,8 +33,9 @@ struct Place {
     }
 };
 
+// Arithmetic, as a choice would be compiled to a branch between the rows' multiplications.
 INLINE int row_in_memory(const mma_gemm_arguments &p, int y, int height) {
-    return p.backwards ? height - 1 - y : y;
+    return (y ^ -p.backwards) + height * p.backwards;
 }
 
 // Padding, channels past the last, and a stage that is not wanted become zeros.
@@ -108,6 +109,7 @@ struct FinishedRow {
 struct Warp {
     const int x, n, lane; // where it starts in the strip and in the block's columns
     uint32_t weights[9][CHUNKS][WARP_N / 4];
+    uint32_t pixels[4]; // the next to multiply
     float bias[W] = {};
     Accumulator acc[3][SUMS] = {}; // output row y is in acc[y % 3]
 
@@ -122,30 +124,54 @@ struct Warp {
                                        swizzled_bytes<PIECES>(row, i % CHUNKS * 2 + lane / 8 % 2));
     }
 
-    // Adds a stage's input row to the output rows, of which acc[(row + 1) % 3] is then complete.
-    template <typename Meanwhile>
-    INLINE void multiply(int row, uint32_t line, Meanwhile meanwhile) {
-        PartialSums<HALF_SUMS, SUMS> sums[3];
+    INLINE void fetch(uint32_t line, int i) {
+        const uint32_t pixel = x + lane % 16 + i / CHUNKS;
+        ldmatrix_x4<false>(pixels,
+                           line + pixel * ROW_BYTES + swizzled_bytes<PIECES>(pixel, i % CHUNKS * 2 + lane / 16));
+    }
+
+    // Adds a stage's input row to the output rows of its first TAPS_Y taps. With all three, acc[(row + 1) % 3] is then
+    // complete. `between(i)` is called before each step, and must fetch the next row's first pixels before the last.
+    template <int TAPS_Y, typename Between>
+    INLINE void multiply(int row, uint32_t line, Between between) {
+        PartialSums<HALF_SUMS, SUMS> sums[TAPS_Y];
         put_columns<W>(acc[row], 0, 0, bias);
         put_columns<W>(acc[row], 0, 1, bias);
 #pragma unroll
-        for (int i = 0; i < 3 * CHUNKS; i++) {
-            const int tap_x = i / CHUNKS, chunk = i % CHUNKS;
-            const uint32_t pixel = x + lane % 16 + tap_x;
-            uint32_t a[4];
-            ldmatrix_x4<false>(a, line + pixel * ROW_BYTES + swizzled_bytes<PIECES>(pixel, 2 * chunk + lane / 16));
-            if (i == 2 * CHUNKS)
-                meanwhile();
+        for (int i = 0; i <= LAST_STEP; i++) {
+            const uint32_t a[] = {pixels[0], pixels[1], pixels[2], pixels[3]};
+            if (i < LAST_STEP)
+                fetch(line, i + 1);
+            between(i);
 #pragma unroll
-            for (int tap_y = 0; tap_y < 3; tap_y++)
+            for (int tap_y = TAPS_Y - 1; tap_y >= 0; tap_y--)
 #pragma unroll
                 for (int eight = 0; eight < WARP_N / 8; eight++)
                     sums[tap_y].multiply(acc[(row + 3 - tap_y) % 3], 4 * eight, a,
-                                         weights[3 * tap_y + tap_x][chunk] + 2 * eight);
+                                         weights[3 * tap_y + i / CHUNKS][i % CHUNKS] + 2 * eight);
         }
 #pragma unroll
-        for (int tap_y = 0; tap_y < 3; tap_y++)
+        for (int tap_y = 0; tap_y < TAPS_Y; tap_y++)
             sums[tap_y].flush(acc[(row + 3 - tap_y) % 3]);
+    }
+};
+
+// The stages in shared memory: the one being read, and the one to fill next.
+struct Stages {
+    const uint32_t ring;
+    uint32_t current = ring, vacant = ring + (STAGES - 1) * STAGE_BYTES;
+
+    INLINE void wait() const {
+        cp_async_wait<STAGES - 2>();
+        __syncthreads();
+    }
+
+    INLINE uint32_t line_after(int row) {
+        if (row < 2)
+            return current + (row + 1) * LINE_BYTES;
+        wait();
+        vacant = current;
+        return current = current == ring + (STAGES - 1) * STAGE_BYTES ? ring : current + STAGE_BYTES;
     }
 };
 
@@ -172,30 +198,40 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     __syncthreads();
     warp.take_weights(ring + (STAGES - 1) * STAGE_BYTES);
 
+    Stages stages = {ring};
+    stages.wait();
+    warp.fetch(ring + (start < first) * LINE_BYTES, 0);
+    auto turn = [&](int row, int i) {
+        if (i == LAST_STEP)
+            warp.fetch(stages.line_after(row), 0);
+    };
+    if (start < first) {
+        load_stage(p, start + STAGES - 1, start + STAGES - 1 < end, stages.vacant);
+        warp.multiply<1>(1, ring + LINE_BYTES, [&](int i) { turn(1, i); });
+        warp.multiply<2>(2, ring + 2 * LINE_BYTES, [&](int i) { turn(2, i); });
+    }
+
     FinishedRow finished;
-    uint32_t stage = ring, vacant = ring + (STAGES - 1) * STAGE_BYTES;
 #pragma unroll 1
-    for (uint32_t index = start; index < end; index++) {
+    for (uint32_t index = first; index < end; index++) {
         const Place at(p, index);
-        cp_async_wait<STAGES - 2>();
-        __syncthreads();
 #pragma unroll
         for (int row = 0; row < 3; row++) {
             finished.load(p, column);
-            warp.multiply(row, stage + row * LINE_BYTES, [&] {
-                finished.store(p, column, columns);
-                if (row == 0)
-                    load_stage(p, index + STAGES - 1, index + STAGES - 1 < end, vacant);
+            warp.multiply<3>(row, stages.current + row * LINE_BYTES, [&](int i) {
+                if (i == 2 * CHUNKS)
+                    finished.store(p, column, columns);
+                if (i == 2 * CHUNKS && row == 0)
+                    load_stage(p, index + STAGES - 1, index + STAGES - 1 < end, stages.vacant);
+                turn(row, i);
             });
 #pragma unroll
             for (int i = 0; i < SUMS; i++)
                 finished.acc[i] = warp.acc[(row + 1) % 3][i];
             finished.x = at.x + warp.x + warp.lane / 4;
-            finished.y = index < first ? -1 : at.y + row - 2;
+            finished.y = at.y + row - 2;
             finished.image = at.image;
         }
-        vacant = stage;
-        stage = stage == ring + (STAGES - 1) * STAGE_BYTES ? ring : stage + STAGE_BYTES;
     }
     finished.load(p, column);
     finished.store(p, column, columns);

@@ -127,10 +127,9 @@ struct Softmax {
     }
 };
 
-// One lane arrives for all, which have each read the stage's scales.
+// Every thread arrives, as each has read the stage's scales.
 INLINE void release(uint32_t barrier) {
-    __syncwarp();
-    mbarrier_release_if(true, barrier);
+    mbarrier_arrive_if(true, barrier);
 }
 
 struct Worker {
@@ -220,11 +219,11 @@ extern "C" __global__ void __launch_bounds__(ATTENTION8_THREADS, 1)
     pdl_launch_dependents();
     if (threadIdx.x < STAGES) {
         mbarrier_init(shared + FULL + 8 * threadIdx.x, 1);
-        mbarrier_init(shared + EMPTY + 8 * threadIdx.x, 4 * WORKERS);
+        mbarrier_init(shared + EMPTY + 8 * threadIdx.x, WARPGROUP * WORKERS);
     }
     if (threadIdx.x < 2) {
         mbarrier_init(shared + Q_FULL + 8 * threadIdx.x, 1);
-        mbarrier_init(shared + Q_EMPTY + 8 * threadIdx.x, 4 * WORKERS);
+        mbarrier_init(shared + Q_EMPTY + 8 * threadIdx.x, WARPGROUP * WORKERS);
     }
     fence_mbarrier_init();
     __syncthreads();
