@@ -38,7 +38,8 @@ typedef struct launch {
  * release may be asked to prepare it: it describes the choice itself, never a position in a list. */
 typedef struct candidates {
     int count, limit;
-    bool timed; /* whether all will be timed; if not, the first that prepares is used */
+    bool timed;       /* whether all will be timed; if not, the first that prepares is used */
+    const char *hint; /* for a run that is timed: the config that its costliest part has on its own; else NULL */
     char configs[CANDIDATE_MAX][CONFIG_MAX];
 } candidates;
 
@@ -91,6 +92,9 @@ struct tactic {
     void (*release)(launch *); /* may be NULL */
     /* Runs the steps that are calls, and no others. It is never timed or recorded, so its `enqueue` is free to wait. */
     bool makes_calls;
+    /* NULL for a tactic of single steps. Any other is offered only runs (plan/run.h), and sets bit n if it may do the n
+     * steps from `first` on, of `available`. This is asked at every step, so it leaves the details to `propose`. */
+    unsigned (*claim)(const step *first, int available);
 };
 
 typedef enum copy_kind { COPY_TO_DEVICE, COPY_TO_HOST, COPY_ON_DEVICE } copy_kind;

@@ -50,7 +50,7 @@ static status tune(void *user, const preparation *how) {
 
 static status judge(void *user, const preparation *how, launch *const *launches, bool *forbade) {
     sweep *s = user;
-    return verdicts_reach(s->tuner.timings, how, launches, s->reporter, &s->tried_count, forbade);
+    return verdicts_reach(s->tuner.chooser, s->tuner.timings, how, launches, s->reporter, &s->tried_count, forbade);
 }
 
 static void learn_outputs(sweep *s) {

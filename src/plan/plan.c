@@ -104,6 +104,20 @@ static status lay_out_shared_filters(planner *p, node *n) {
     return NULL;
 }
 
+static void note_use(void *user, int used, UNUSED bool written) {
+    plan *made = user;
+    buffer *b = &made->buffers[used];
+    b->last_step = (int)made->unfused_count;
+    b->first_step = b->first_step < 0 ? b->last_step : b->first_step;
+}
+
+static void list_unfused_steps(plan *made) {
+    for (size_t i = 0; i < made->buffer_count; i++)
+        made->buffers[i].first_step = -1;
+    for (made->unfused = made->steps; made->unfused_count < made->step_count; made->unfused_count++)
+        step_visit_buffers(&made->steps[made->unfused_count], note_use, made);
+}
+
 static status emit_all(planner *p) {
     for (size_t i = 0; i < p->order.count; i++) {
         node *n = node_list_walk(&p->order, i, 1);
@@ -124,6 +138,7 @@ static status emit_all(planner *p) {
     made->buffer_count = p->buffers.count;
     made->steps = p->steps.items;
     made->buffers = p->buffers.items;
+    list_unfused_steps(made);
     return NULL;
 }
 

@@ -26,6 +26,8 @@ typedef struct buffer {
     int64_t size_bytes;
     int index;            /* INPUT: the input node's index. OUTPUT: the root's position */
     int64_t offset_bytes; /* ARENA: set by plan_assign_memory */
+    /* The first and the last of the unfused steps that touch it. */
+    int first_step, last_step;
     /* CONSTANT: holds `recipe` laid out as `layout`, whose offset is 0. Equal keys mean equal bytes, across plans. */
     digest key;
     node *recipe;       /* valid while the graph lives */
@@ -40,7 +42,8 @@ typedef enum step_kind {
     STEP_MAP,     /* the program alone */
     STEP_ROW,     /* the program, with a row primitive inside it */
     STEP_PRODUCT, /* a product of the operands, with the program as its epilogue */
-    STEP_OPAQUE   /* the primitive from the operands into `output`, with no program */
+    STEP_OPAQUE,  /* the primitive from the operands into `output`, with no program */
+    STEP_RUN      /* its `parts`, which one tactic does together (see run.h) */
 } step_kind;
 
 /* One unit of work. What it writes overlaps nothing that it reads.
@@ -73,6 +76,10 @@ typedef struct step {
     int workspace;         /* an arena buffer for this step alone, empty until its tactic asks for more */
     /* It reads nothing but weights, and what other such steps made. Set only if the target overlaps steps. */
     bool reads_only_weights;
+    /* Of a run: its steps, and the buffers that no other step touches, which get no memory. */
+    int part_count, private_count;
+    const struct step *parts;
+    int *private_buffers;
     /* Names of the ONNX nodes computed here, in graph order. They outlive the plan. */
     int origin_count;
     const char **origins;
@@ -82,6 +89,9 @@ typedef struct plan {
     arena arena;
     size_t step_count, buffer_count;
     step *steps;
+    /* The steps as they were planned. `steps` are these until tactics are chosen, and may then have runs for some. */
+    size_t unfused_count;
+    step *unfused;
     buffer *buffers;
     int64_t arena_bytes;  /* set by plan_assign_memory */
     bool overlaps_steps;  /* as its target does */

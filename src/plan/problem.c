@@ -76,7 +76,16 @@ static void put_view(hasher *h, const view *of) {
     put_all(h, of->strides, of->shape.rank);
 }
 
+static digest of_run(const step *run, digest (*of_part)(const step *)) {
+    digest all = digest_string("run");
+    for (const step *s = run->parts; s < run->parts + run->part_count; s++)
+        all = digest_add(digest_combine(all, of_part(s)), step_keeps_private(run, s->output.buffer));
+    return all;
+}
+
 digest step_problem(const step *s) {
+    if (s->kind == STEP_RUN)
+        return of_run(s, step_problem);
     const program *body = &s->program;
     hasher h = {0};
     put_structure(&h, s);
@@ -100,6 +109,8 @@ digest step_problem(const step *s) {
 }
 
 digest step_family(const step *s) {
+    if (s->kind == STEP_RUN)
+        return of_run(s, step_family);
     hasher h = {0};
     put_structure(&h, s);
     if (s->kind == STEP_PRODUCT) {

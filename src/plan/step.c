@@ -2,7 +2,30 @@
 
 #include "base/arith.h"
 
+bool step_keeps_private(const step *run, int buffer_index) {
+    for (int i = 0; i < run->private_count; i++)
+        if (run->private_buffers[i] == buffer_index)
+            return true;
+    return false;
+}
+
+typedef struct run_visit {
+    const step *run;
+    void (*visit)(void *user, int buffer, bool written);
+    void *user;
+} run_visit;
+
+static void visit_unless_private(void *user, int used, bool written) {
+    const run_visit *v = user;
+    if (!step_keeps_private(v->run, used))
+        v->visit(v->user, used, written);
+}
+
 void step_visit_buffers(const step *s, void (*visit)(void *user, int buffer, bool written), void *user) {
+    for (int i = 0; i < s->part_count; i++)
+        step_visit_buffers(&s->parts[i], visit_unless_private, &(run_visit){s, visit, user});
+    if (s->kind == STEP_RUN)
+        return;
     for (int i = 0; i < s->operand_count; i++)
         visit(user, s->operands[i].buffer, false);
     for (int i = 0; i < s->program.instruction_count; i++)
@@ -121,9 +144,11 @@ void step_copy(const view *from, const view *to, instruction *load, step *out) {
 }
 
 double step_flops(const step *s) {
-    double elements = (double)shape_elements(&s->result);
+    double elements = (double)shape_elements(&s->result), of_parts = 0;
+    for (int i = 0; i < s->part_count; i++)
+        of_parts += step_flops(&s->parts[i]);
     if (s->kind != STEP_PRODUCT)
-        return 0;
+        return of_parts;
     const shape *first = &s->operands[0].shape, *second = &s->operands[1].shape;
     if (s->op->id == PRIMITIVE_CONV)
         return 2 * elements * (double)shape_elements(second) / (double)second->dims[0];
@@ -140,13 +165,22 @@ static double view_bytes(const view *of) {
     return bytes;
 }
 
-double step_bytes(const step *s) {
+/* Whether it comes from an earlier part of the run, if there is one. */
+static bool is_passed_on(const step *run, const step *reader, int buffer_index) {
+    for (const step *s = run ? run->parts : reader; s < reader; s++)
+        if (s->output.buffer == buffer_index)
+            return true;
+    return false;
+}
+
+/* `run` is NULL, or has the step as a part. */
+static double moved_bytes(const step *s, const step *run) {
     const program *body = &s->program;
-    double bytes = view_bytes(&s->output);
+    double bytes = run && step_keeps_private(run, s->output.buffer) ? 0 : view_bytes(&s->output);
     for (int i = 0; i < s->operand_count; i++)
-        bytes += view_bytes(&s->operands[i]);
+        bytes += is_passed_on(run, s, s->operands[i].buffer) ? 0 : view_bytes(&s->operands[i]);
     for (const instruction *i = body->instructions; i && i < body->instructions + body->instruction_count; i++) {
-        if (i->kind != INSTRUCTION_LOAD && !instruction_writes(i))
+        if ((i->kind != INSTRUCTION_LOAD && !instruction_writes(i)) || is_passed_on(run, s, i->buffer))
             continue;
         int64_t points = 1, span = 1;
         for (int k = 0; k < body->loop_count; k++) {
@@ -155,5 +189,12 @@ double step_bytes(const step *s) {
         }
         bytes += (double)(min_i64(points, span) * dtype_size(i->stored));
     }
+    return bytes;
+}
+
+double step_bytes(const step *s) {
+    double bytes = s->kind == STEP_RUN ? 0 : moved_bytes(s, NULL);
+    for (int i = 0; i < s->part_count; i++)
+        bytes += moved_bytes(&s->parts[i], s);
     return bytes;
 }

@@ -15,8 +15,12 @@ bool view_is_dense(const view *of, const int *order);
 /* A view with no gaps at the start of `buffer`, with its axes in this order; NULL for row-major. */
 view view_dense(int buffer, dtype type, const shape *of, const int *order);
 
-/* Calls `visit` for each buffer that the step reads, then for those it writes; perhaps more than once for each. */
+/* Calls `visit` for each buffer that the step reads, then for those it writes; perhaps more than once for each. A run
+ * does that for each part, and leaves out its private buffers. */
 void step_visit_buffers(const step *s, void (*visit)(void *user, int buffer, bool written), void *user);
+
+/* Whether the step is a run, and only its parts touch the buffer. */
+bool step_keeps_private(const step *run, int buffer);
 
 static inline bool step_is_call(const step *s) {
     return s->result_count > 0;

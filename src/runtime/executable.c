@@ -11,7 +11,7 @@
 static status check_new_kernels(void *user, const preparation *how, launch *const *launches, bool *forbade) {
     const runtime *r = user;
     reporter warnings = {r->options->reporter.log, r->options->reporter.log_user};
-    return verdicts_reach(r->cache, how, launches, &warnings, &(size_t){0}, forbade);
+    return verdicts_reach(&r->chooser, r->cache, how, launches, &warnings, &(size_t){0}, forbade);
 }
 
 compilation compilation_after_build(runtime *r, queue *on) {

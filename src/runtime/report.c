@@ -34,7 +34,7 @@ static void report_view(text *to, const view *of) {
 }
 
 void report_step(text *to, const launch *l) {
-    static const char *const kinds[] = {"map", "row", "product", "opaque"};
+    static const char *const kinds[] = {"map", "row", "product", "opaque", "run"};
     const step *s = l->step;
     text_print(to, "\"kind\":\"%s\",\"primitive\":", kinds[s->kind]);
     if (s->op)

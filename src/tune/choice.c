@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "plan/step.h"
+#include "tune/runs.h"
 #include "tune/verdict.h"
 
 enum { UNTIMED_CANDIDATES = 8, RELATIVES_MAX = 64, RELATIVES_TRIED_MAX = 3, LEAN_STEP_BYTES = 64 << 10 };
@@ -12,7 +13,7 @@ enum { UNTIMED_CANDIDATES = 8, RELATIVES_MAX = 64, RELATIVES_TRIED_MAX = 3, LEAN
 step_text step_format(const step *s) {
     step_text out;
     snprintf(out.text, sizeof out.text, "%s %s of '%.200s'", s->op ? s->op->name : "map",
-             shape_format(s->kind == STEP_PRODUCT ? &s->result : &s->output.shape).text,
+             shape_format(s->kind == STEP_PRODUCT || s->kind == STEP_RUN ? &s->result : &s->output.shape).text,
              s->origin_count ? s->origins[0] : "");
     return out;
 }
@@ -34,9 +35,20 @@ static status check_allowed(const preparation *how, const launch *l) {
     return verdict_forbids(how->device, l) ? status_make(INGOT_UNSUPPORTED, "its kernel gave wrong numbers") : NULL;
 }
 
+bool tactic_takes(const tactic *t, const step *s) {
+    if (s->kind == STEP_RUN)
+        return t->claim && t->claim(s->parts, s->part_count) >> s->part_count & 1;
+    return !t->claim && step_is_call(s) == t->makes_calls;
+}
+
+void tactic_propose(const tactic *t, const preparation *how, const step *s, candidates *out) {
+    if (tactic_takes(t, s))
+        t->propose(how, s, out);
+}
+
 status launch_create(const preparation *how, const step *s, const choice *chosen, launch **out) {
     *out = NULL;
-    if (step_is_call(s) != chosen->tactic->makes_calls)
+    if (!tactic_takes(chosen->tactic, s))
         return status_make(INGOT_UNSUPPORTED, "it is for another kind of step");
     const char *config = arena_string(how->arena, chosen->config, strlen(chosen->config));
     TRY_ALLOC(config);
@@ -75,7 +87,8 @@ static bool decode_choice(const chooser *self, const char **at, const char *end,
     for (const tactic *const *t = self->tactics; (out->tactic = *t); t++)
         if (!strcmp(out->tactic->name, name))
             return true;
-    return false;
+    out->tactic = &unfused_tactic;
+    return !strcmp(unfused_tactic.name, name);
 }
 
 /* Stores what `bytes` holds already, followed by the choice. */
@@ -193,7 +206,7 @@ static status prepare_as_relative(const chooser *self, digest key, const prepara
 static status prepare_first(const chooser *self, const preparation *how, const step *s, launch **out) {
     for (const tactic *const *t = self->tactics; *t && !*out; t++) {
         candidates proposed = {.limit = UNTIMED_CANDIDATES};
-        (*t)->propose(how, s, &proposed);
+        tactic_propose(*t, how, s, &proposed);
         for (int i = 0; i < proposed.count && !*out; i++) {
             choice candidate = {*t};
             memcpy(candidate.config, proposed.configs[i], CONFIG_MAX);
@@ -225,43 +238,92 @@ static status prepare_leanest(const chooser *self, const preparation *how, const
     return NULL;
 }
 
-/* `earlier` maps each problem to a launch made for it, which saves asking the libraries again. */
-static status prepare_step(const chooser *self, const preparation *how, const step *s, table *earlier, launch **out) {
+/* `earlier` maps each problem to a launch made for it, which saves asking the libraries again. It may be NULL. */
+static status prepare_likeliest(const chooser *self, const preparation *how, const step *s, const table *earlier,
+                                launch **out) {
     digest key = choice_key(self, s);
-    const launch *twin = table_get(earlier, key);
+    const launch *twin = earlier ? table_get(earlier, key) : NULL;
     choice known = twin ? launch_choice(twin) : (choice){0};
     if (self->preferred)
         TRY(prepare_preferred(self, how, s, out));
+    if (self->preferred && s->kind == STEP_RUN)
+        return NULL; /* another tactic's run would take steps from the one under test */
     if (!*out && (twin || (self->cache && choice_get(self, self->cache, key, &known))))
         TRY(try_choice(self, how, s, &known, out));
     if (!*out && self->cache)
         TRY(prepare_as_relative(self, origin_key(self, s), how, s, out));
     if (!*out && self->cache)
         TRY(prepare_as_relative(self, family_key(self, s), how, s, out));
-    if (!*out)
-        TRY(prepare_first(self, how, s, out));
+    return *out ? NULL : prepare_first(self, how, s, out);
+}
+
+static status prepare_step(const chooser *self, const preparation *how, const step *s, table *earlier, launch **out) {
+    TRY(prepare_likeliest(self, how, s, earlier, out));
     TRY(prepare_leanest(self, how, s, out));
     if (!*out)
         return status_make(INGOT_UNSUPPORTED, "no tactic can run it; exclude fewer tactics");
-    TRY_ALLOC(table_put(earlier, key, *out));
+    TRY_ALLOC(!earlier || table_put(earlier, choice_key(self, s), *out));
     return NULL;
 }
 
-static status prepare_steps(const chooser *self, const preparation *how, plan *p, table *earlier, launch **launches) {
-    for (size_t i = 0; i < p->step_count; i++) {
-        const step *s = &p->steps[i];
-        TRY_IN(prepare_step(self, how, s, earlier, &launches[i]), "%s", step_format(s).text);
-        p->buffers[s->workspace].size_bytes = launches[i]->workspace_bytes;
+status launch_choose(const chooser *self, const preparation *how, const step *s, launch **out) {
+    *out = NULL;
+    return prepare_step(self, how, s, NULL, out);
+}
+
+typedef struct joining {
+    const chooser *chooser;
+    const preparation *how;
+    launch **launches; /* by unfused step; a run's is at its first part */
+    size_t run_count;
+} joining;
+
+static status prepare_run(void *user, const step *run, bool *taken) {
+    joining *j = user;
+    launch *made = NULL;
+    TRY_IN(prepare_likeliest(j->chooser, j->how, run, NULL, &made), "%s", step_format(run).text);
+    if ((*taken = made && made->tactic != &unfused_tactic))
+        j->launches[run->parts - j->how->plan->unfused] = made;
+    j->run_count += *taken;
+    return NULL;
+}
+
+/* Puts each run in place of its parts. */
+static status join_runs(const joining *j, plan *p) {
+    step *joined = ARENA_NEW(j->how->arena, step, p->unfused_count);
+    TRY_ALLOC(joined);
+    p->steps = joined;
+    p->step_count = 0;
+    for (size_t i = 0; i < p->unfused_count; i++) {
+        launch *l = j->launches[i];
+        if (l) {
+            j->launches[p->step_count] = l;
+            joined[p->step_count++] = *l->step;
+        }
     }
     return NULL;
 }
 
+static status prepare_steps(joining *j, plan *p, table *earlier) {
+    TRY(runs_offer(j->chooser, p, j->how->arena, prepare_run, j));
+    for (size_t i = 0; i < p->unfused_count;
+         i += j->launches[i]->step->kind == STEP_RUN ? j->launches[i]->step->part_count : 1) {
+        const step *s = &p->unfused[i];
+        if (!j->launches[i])
+            TRY_IN(prepare_step(j->chooser, j->how, s, earlier, &j->launches[i]), "%s", step_format(s).text);
+        p->buffers[s->workspace].size_bytes = j->launches[i]->workspace_bytes;
+    }
+    return j->run_count ? join_runs(j, p) : NULL;
+}
+
 status launches_create(const chooser *self, const preparation *how, plan *p, launch ***out) {
+    p->steps = p->unfused;
+    p->step_count = p->unfused_count;
     TRY_ALLOC(*out = ARENA_NEW(how->arena, launch *, p->step_count));
     table earlier = {how->arena->allocator}, notes = {how->arena->allocator};
     preparation noting = *how;
     noting.notes = &notes;
-    status failure = prepare_steps(self, &noting, p, &earlier, *out);
+    status failure = prepare_steps(&(joining){self, &noting, *out}, p, &earlier);
     table_release(&notes);
     table_release(&earlier);
     return failure;

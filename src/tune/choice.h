@@ -18,6 +18,11 @@ typedef struct chooser {
     const char *device_name; /* that choices are kept under, if not the device's own; may be NULL */
 } chooser;
 
+/* Whether the tactic is for this kind of step, and for a run whether it claims it. */
+bool tactic_takes(const tactic *t, const step *s);
+/* Adds the tactic's candidates, if it takes the step. */
+void tactic_propose(const tactic *t, const preparation *how, const step *s, candidates *out);
+
 /* Prepares one candidate. INGOT_UNSUPPORTED also if it wants too much workspace, or its code is forbidden. */
 MUST_USE status launch_create(const preparation *how, const step *s, const choice *chosen, launch **out);
 /* Accepts NULL. */
@@ -25,7 +30,10 @@ void launch_release(launch *l);
 /* Whether a failure belongs to one tactic, so that another may be tried. */
 bool failure_allows_another(status failure);
 
-/* Prepares a launch for each step of the plan, in the preparation's arena, and sizes the workspaces. */
+/* Prepares the launch that the step gets in a plan. */
+MUST_USE status launch_choose(const chooser *self, const preparation *how, const step *s, launch **out);
+/* Makes one step of each run that a tactic takes, prepares a launch for each step of the plan, in the preparation's
+ * arena, and sizes the workspaces. */
 MUST_USE status launches_create(const chooser *self, const preparation *how, plan *p, launch ***out);
 /* Accepts what a failed launches_create left. */
 void launches_release(const plan *p, launch **launches);

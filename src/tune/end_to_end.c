@@ -79,7 +79,7 @@ static status prepare_challenger(end_to_end *r, const shortlist *of, const final
     for (size_t i = 0; i < r->plan.step_count; i++) {
         if (r->shortlists[i] != of)
             continue;
-        const step *s = &r->plan.steps[i];
+        const step *s = r->holder.launches[i]->step;
         TRY(launch_create(r->how, s, &entrant->choice, &r->challenger.launches[i]));
         if (r->challenger.launches[i]->workspace_bytes > r->plan.buffers[s->workspace].size_bytes)
             return status_make(INGOT_UNSUPPORTED, "its workspace differs from step to step");
@@ -161,14 +161,13 @@ static status hold_challenges(end_to_end *r) {
     return NULL;
 }
 
-/* Returns whether the plan may be short enough, and has anything to decide. */
-static bool match_shortlists(end_to_end *r, const table *shortlists) {
+/* Whether the plan may be short enough, and has anything to decide. */
+static bool is_worth_timing(const end_to_end *r, const table *shortlists) {
     double known_us = 0;
     bool contested = false;
     for (size_t i = 0; i < r->plan.step_count; i++) {
-        shortlist *of = r->shortlists[i] = table_get(shortlists, choice_key(r->chooser, &r->plan.steps[i]));
+        const shortlist *of = table_get(shortlists, choice_key(r->chooser, &r->plan.steps[i]));
         if (of) {
-            of->step_count++;
             known_us += of->finalists[0].time_us;
             contested |= of->count > 1;
         }
@@ -178,11 +177,14 @@ static bool match_shortlists(end_to_end *r, const table *shortlists) {
 
 static status time_whole_runs(end_to_end *r, trial *t, const table *shortlists) {
     plan *p = &r->plan;
-    TRY_ALLOC(r->shortlists = ARENA_NEW(r->how->arena, shortlist *, p->step_count));
-    if (!match_shortlists(r, shortlists))
+    if (!is_worth_timing(r, shortlists))
         return NULL;
     TRY_ALLOC(p->buffers = arena_copy(r->how->arena, p->buffers, p->buffer_count * sizeof *p->buffers));
     TRY(launches_create(r->chooser, r->how, p, &r->holder.launches));
+    TRY_ALLOC(r->shortlists = ARENA_NEW(r->how->arena, shortlist *, p->step_count));
+    for (size_t i = 0; i < p->step_count; i++)
+        if ((r->shortlists[i] = table_get(shortlists, choice_key(r->chooser, &p->steps[i]))))
+            r->shortlists[i]->step_count++;
     TRY(r->backend->compile(r->how->device, r->chooser->reporter));
     for (size_t i = 0; i < p->step_count; i++) {
         if (r->holder.launches[i]->tactic->on_host || r->holder.launches[i]->tactic->makes_calls)

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "base/arith.h"
+#include "tune/runs.h"
 #include "tune/trial.h"
 
 enum { CONFIGS_EACH = 2 };
@@ -20,6 +21,7 @@ typedef struct survey {
     tally *tallies;
     trial *trial;
     const step *step;
+    launch *unfused; /* of a run */
     LIST(entrant) entrants;
     void *expected, *found; /* the output buffer, from the reference and from a tactic; NULL for a product */
 } survey;
@@ -56,10 +58,10 @@ static status enter_tactic(survey *s, size_t index) {
     candidates proposed = {.limit = CONFIGS_EACH, .timed = true};
     if (chosen.tactic->on_host && s->step->kind == STEP_PRODUCT)
         return NULL;
-    chosen.tactic->propose(&s->how, s->step, &proposed);
+    tactic_propose(chosen.tactic, &s->how, s->step, &proposed);
     proposed.timed = false;
     if (!proposed.count)
-        chosen.tactic->propose(&s->how, s->step, &proposed);
+        tactic_propose(chosen.tactic, &s->how, s->step, &proposed);
     for (int i = 0; i < proposed.count; i++) {
         memcpy(chosen.config, proposed.configs[i], CONFIG_MAX);
         TRY(enter(s, &s->tallies[index], &chosen));
@@ -105,11 +107,17 @@ static status check_entrant(survey *s, const entrant *e) {
 static status survey_step(survey *s) {
     for (size_t i = 0; s->by->tactics[i]; i++)
         TRY(enter_tactic(s, i));
-    int64_t workspace_bytes = 0;
+    if (s->step->kind == STEP_RUN) {
+        TRY(unfused_launch_create(s->by, &s->how, s->step, &s->unfused));
+        TRY(s->how.device->backend->compile(s->how.device, NULL));
+    }
+    int64_t workspace_bytes = s->unfused ? s->unfused->workspace_bytes : 0;
     for (size_t i = 0; i < s->entrants.count; i++)
         workspace_bytes = max_i64(workspace_bytes, s->entrants.items[i].launch->workspace_bytes);
     TRY(trial_begin(s->trial, s->step, workspace_bytes));
-    if (s->step->kind != STEP_PRODUCT) {
+    if (s->unfused) {
+        TRY(trial_expect(s->trial, s->unfused));
+    } else if (s->step->kind != STEP_PRODUCT) {
         size_t size_bytes = (size_t)s->how.plan->buffers[s->step->output.buffer].size_bytes;
         TRY_ALLOC(s->expected = ARENA_NEW(s->how.arena, double, size_bytes / sizeof(double) + 1));
         TRY_ALLOC(s->found = ARENA_NEW(s->how.arena, double, size_bytes / sizeof(double) + 1));
@@ -120,19 +128,27 @@ static status survey_step(survey *s) {
     return NULL;
 }
 
-status survey_plan(const chooser *by, const preparation *how, tally *tallies) {
-    arena scratch = {how->device->allocator};
-    trial *shared = NULL;
-    status failure = trial_create(how, &shared);
-    for (size_t i = 0; !failure && i < how->plan->step_count; i++) {
-        survey s = {by, *how, tallies, shared, &how->plan->steps[i]};
-        s.how.arena = &scratch;
-        failure = survey_step(&s);
-        for (size_t k = 0; k < s.entrants.count; k++)
-            launch_release(s.entrants.items[k].launch);
-        arena_release(&scratch);
-    }
-    trial_destroy(shared);
+/* `user` is a survey with no step yet. It takes no run, and so is offered them all. */
+static status survey_one(void *user, const step *surveyed, bool *taken) {
+    survey s = *(const survey *)user;
+    arena scratch = {s.how.device->allocator};
+    s.how.arena = &scratch;
+    s.step = surveyed;
+    status failure = survey_step(&s);
+    for (size_t k = 0; k < s.entrants.count; k++)
+        launch_release(s.entrants.items[k].launch);
+    launch_release(s.unfused);
     arena_release(&scratch);
+    *taken = false;
+    return failure;
+}
+
+status survey_plan(const chooser *by, const preparation *how, tally *tallies) {
+    survey all = {by, *how, tallies};
+    status failure = trial_create(how, &all.trial);
+    for (size_t i = 0; !failure && i < how->plan->step_count; i++)
+        failure = survey_one(&all, &how->plan->steps[i], &(bool){false});
+    failure = failure ? failure : runs_offer(by, how->plan, how->arena, survey_one, &all);
+    trial_destroy(all.trial);
     return failure;
 }

@@ -1,5 +1,6 @@
 /* Checks every tactic that accepts a plan's steps, and keeps a tally for each. Unlike the tuner, it chooses nothing,
- * and it checks steps of every kind: a product at sampled points, and any other at every element. */
+ * and it checks steps of every kind: a product at sampled points, a run against its unfused parts, and any
+ * other at every element. */
 #pragma once
 
 #include "tune/choice.h"

@@ -6,6 +6,7 @@
 #include "base/arith.h"
 #include "plan/reference.h"
 #include "plan/step.h"
+#include "tune/excerpt.h"
 
 enum {
     /* Random data repeats after this many elements: a prime, so that no stride meets the same values again. */
@@ -21,7 +22,8 @@ enum {
 typedef struct operand {
     int buffer;
     dtype type;
-    bool read;
+    bool read, written;
+    excerpt expected; /* of what a run writes */
 } operand;
 
 typedef struct sample {
@@ -136,13 +138,18 @@ static status add_operand(trial *t, int index, dtype type, bool read) {
     for (size_t i = 0; i < t->operands.count; i++)
         if (t->operands.items[i].buffer == index) {
             t->operands.items[i].read |= read;
+            t->operands.items[i].written |= !read;
             return NULL;
         }
-    TRY_ALLOC(LIST_PUSH(&t->step_arena, &t->operands, (operand){index, type, read}));
+    TRY_ALLOC(LIST_PUSH(&t->step_arena, &t->operands, (operand){index, type, read, !read}));
     return NULL;
 }
 
 static status list_operands(trial *t, const step *s) {
+    for (int i = 0; i < s->part_count; i++)
+        TRY(list_operands(t, &s->parts[i]));
+    if (s->kind == STEP_RUN)
+        return NULL;
     TRY(add_operand(t, s->output.buffer, s->output.type, false));
     for (int i = 0; i < s->operand_count; i++)
         TRY(add_operand(t, s->operands[i].buffer, s->operands[i].type, true));
@@ -357,6 +364,8 @@ status trial_begin(trial *t, const step *s, int64_t workspace_bytes) {
     TRY(list_operands(t, s));
     TRY(place_operands(t, workspace_bytes));
     t->addresses[s->workspace] = t->scratch;
+    for (int i = 0; i < s->part_count; i++)
+        t->addresses[s->parts[i].workspace] = t->scratch;
     return s->kind == STEP_PRODUCT ? take_samples(t) : NULL;
 }
 
@@ -386,19 +395,52 @@ status forgive_fault(status failure) {
     return NULL;
 }
 
-status trial_check(trial *t, launch *l, status *wrong) {
+static status run_afresh(trial *t, launch *l, status *wrong) {
     const backend *b = t->device->backend;
-    const operand *output = t->operands.items;
     /* What an earlier candidate wrote must not pass for this one's work. */
-    TRY(output->read
-            ? fill_random(t, output)
-            : b->zero(t->device, t->addresses[output->buffer], buffer_of(t, output)->size_bytes, t->where.stream));
+    for (const operand *o = t->operands.items; o < t->operands.items + t->operands.count; o++)
+        if (o->written)
+            TRY(o->read ? fill_random(t, o)
+                        : b->zero(t->device, t->addresses[o->buffer], buffer_of(t, o)->size_bytes, t->where.stream));
     plan alone = *t->how->plan;
     alone.steps = (step *)t->step;
     alone.step_count = 1;
     *wrong = forgive_fault(b->run(&alone, &l, &t->where, NULL));
-    TRY(forgive_fault(b->queue_finish(t->where.queue)));
-    return *wrong ? NULL : compare_samples(t, wrong);
+    return forgive_fault(b->queue_finish(t->where.queue));
+}
+
+static status take_excerpt(trial *t, const operand *o, excerpt *out) {
+    return excerpt_take(t->device, t->where.stream, t->addresses[o->buffer], o->type,
+                        buffer_of(t, o)->size_bytes / dtype_size(o->type), &t->step_arena, out);
+}
+
+status trial_expect(trial *t, launch *unfused) {
+    status wrong = NULL, failure = run_afresh(t, unfused, &wrong);
+    TRY(status_first(failure, wrong));
+    for (operand *o = t->operands.items; o < t->operands.items + t->operands.count; o++)
+        if (o->written && !step_keeps_private(t->step, o->buffer))
+            TRY(take_excerpt(t, o, &o->expected));
+    return NULL;
+}
+
+/* The parts round what passes between them, and a later one may magnify that. */
+static status compare_excerpts(trial *t, status *wrong) {
+    double tolerance = 0;
+    for (int i = 0; i < t->step->part_count; i++)
+        tolerance = fmax(tolerance, 4 * trial_tolerance(t->step->parts[i].output.type));
+    for (const operand *o = t->operands.items; o < t->operands.items + t->operands.count && !*wrong; o++) {
+        excerpt found;
+        if (!o->expected.count)
+            continue;
+        TRY(take_excerpt(t, o, &found));
+        *wrong = excerpt_compare(&found, &o->expected, tolerance);
+    }
+    return NULL;
+}
+
+status trial_check(trial *t, launch *l, status *wrong) {
+    TRY(run_afresh(t, l, wrong));
+    return *wrong ? NULL : t->step->kind == STEP_RUN ? compare_excerpts(t, wrong) : compare_samples(t, wrong);
 }
 
 status trial_download(const trial *t, void *to) {

@@ -12,6 +12,8 @@ void trial_destroy(trial *t);
 
 /* Sets up the step's buffers, and works out what a product must give. */
 MUST_USE status trial_begin(trial *t, const step *s, int64_t workspace_bytes);
+/* Due next for a run: its tactics must then give what this launch of its unfused parts gives. */
+MUST_USE status trial_expect(trial *t, launch *unfused);
 /* Runs the launch once. `*wrong` gets a failure of this launch alone, such as wrong numbers; the result is one that
  * ends all tuning. */
 MUST_USE status trial_check(trial *t, launch *l, status *wrong);

@@ -7,6 +7,7 @@
 #include "base/arith.h"
 #include "plan/step.h"
 #include "tune/end_to_end.h"
+#include "tune/runs.h"
 #include "tune/verdict.h"
 
 /* Problems whose kernels compile together: enough to fill the processors, and few to lose to a cancelled build. */
@@ -33,11 +34,12 @@ typedef struct contender {
 
 typedef struct contest {
     const step *step;
-    LIST(contender) contenders;
+    LIST(contender) contenders; /* of a run, the first is its unfused form */
 } contest;
 
 typedef struct tuning {
     tuner *tuner;
+    chooser draft; /* with a cache of its own, for choices that may yet change */
     const reporter *reporter;
     preparation how; /* its arena lasts for one batch */
     trial *trial;
@@ -47,7 +49,8 @@ typedef struct tuning {
     table shortlists; /* by choice key */
     int contest_count;
     contest contests[BATCH_PROBLEMS];
-    size_t done, total;
+    LIST(const step *) problems; /* the first step of each that no build has timed */
+    size_t done;
 } tuning;
 
 /* Everything but the problem that may change a contest's winner. */
@@ -76,7 +79,8 @@ static status eliminate(const tuning *t, const step *s, contender *c, ingot_log_
 
 static status enter_tactic(tuning *t, contest *c, const tactic *entrant) {
     candidates proposed = {.limit = efforts[t->tuner->level].candidates, .timed = true};
-    entrant->propose(&t->how, c->step, &proposed);
+    proposed.hint = c->step->kind == STEP_RUN ? unfused_launch_config(c->contenders.items[0].launch) : NULL;
+    tactic_propose(entrant, &t->how, c->step, &proposed);
     for (int i = 0; i < proposed.count; i++) {
         contender made = {{entrant}};
         memcpy(made.choice.config, proposed.configs[i], CONFIG_MAX);
@@ -87,19 +91,26 @@ static status enter_tactic(tuning *t, contest *c, const tactic *entrant) {
 
 static status prepare_contender(tuning *t, const step *s, contender *c) {
     launch_release(c->launch);
+    if (c->choice.tactic == &unfused_tactic)
+        return unfused_launch_create(&t->draft, &t->how, s, &c->launch);
     status failure = launch_create(&t->how, s, &c->choice, &c->launch);
     return failure ? eliminate(t, s, c, INGOT_LOG_DETAIL, failure) : NULL;
 }
 
 static status open_contest(tuning *t, contest *c) {
+    const bool is_run = c->step->kind == STEP_RUN;
+    if (is_run) {
+        TRY_ALLOC(LIST_PUSH(t->how.arena, &c->contenders, (contender){{&unfused_tactic}}));
+        TRY(prepare_contender(t, c->step, c->contenders.items));
+    }
     for (const tactic *const *entrant = t->tuner->chooser->tactics; *entrant; entrant++)
         if (!(*entrant)->on_host && !step_is_call(c->step))
             TRY(enter_tactic(t, c, *entrant));
     /* A product's only candidate is still checked. */
-    if (c->contenders.count == 1 && c->step->kind != STEP_PRODUCT)
+    if (c->contenders.count == 1 && c->step->kind != STEP_PRODUCT && !is_run)
         c->contenders.count = 0;
-    for (size_t i = 0; i < c->contenders.count; i++) {
-        TRY(report_progress(t->reporter, "tuning", t->done, t->total));
+    for (size_t i = is_run; i < c->contenders.count; i++) {
+        TRY(report_progress(t->reporter, "tuning", t->done, t->problems.count));
         TRY(prepare_contender(t, c->step, &c->contenders.items[i]));
     }
     return NULL;
@@ -156,11 +167,14 @@ static status check_contenders(tuning *t, contest *c) {
         if (c->contenders.items[i].launch)
             workspace_bytes = max_i64(workspace_bytes, c->contenders.items[i].launch->workspace_bytes);
     TRY(trial_begin(t->trial, c->step, workspace_bytes));
-    for (size_t i = 0; i < c->contenders.count; i++) {
+    const bool is_run = c->step->kind == STEP_RUN;
+    if (is_run)
+        TRY(trial_expect(t->trial, c->contenders.items[0].launch));
+    for (size_t i = is_run; i < c->contenders.count; i++) {
         contender *entry = &c->contenders.items[i];
         if (!entry->launch)
             continue;
-        TRY(report_progress(t->reporter, "tuning", t->done, t->total));
+        TRY(report_progress(t->reporter, "tuning", t->done, t->problems.count));
         status wrong = NULL, failure = trial_check(t->trial, entry->launch, &wrong);
         if (failure)
             return status_annotate(status_first(failure, wrong), "tactic %s [%s]", entry->choice.tactic->name,
@@ -182,7 +196,7 @@ static status time_contenders(tuning *t, contest *c, double margin, double budge
         contender *entry = &c->contenders.items[i];
         if (!entry->launch || contender_cost(c, entry) > cost_limit)
             continue;
-        TRY(report_progress(t->reporter, "tuning", t->done, t->total));
+        TRY(report_progress(t->reporter, "tuning", t->done, t->problems.count));
         double time_us;
         status failure = trial_time(t->trial, entry->launch, budget_us, &time_us);
         t->tuner->timed_count += !entry->time_us;
@@ -245,7 +259,7 @@ static status keep_finalists(tuning *t, const contest *c, const contender *winne
 
 static status decide_contest(tuning *t, contest *c) {
     int count;
-    if (!find_leader(c, 1, &count))
+    if (!find_leader(c, 1, &count) || (c->step->kind == STEP_RUN && !c->contenders.items[0].launch))
         return NULL;
     double budget_us = efforts[t->tuner->level].budget_us;
     TRY(check_contenders(t, c));
@@ -257,7 +271,8 @@ static status decide_contest(tuning *t, contest *c) {
         return settle_for_host(t, c);
     report_times(t, c, winner);
     t->tuner->chosen_count++;
-    TRY(keep_finalists(t, c, winner));
+    if (c->step->kind != STEP_RUN)
+        TRY(keep_finalists(t, c, winner));
     return choice_put(t->tuner->timings, timing_key(t, c->step), &winner->choice);
 }
 
@@ -279,43 +294,82 @@ static status run_batch(tuning *t) {
     return NULL;
 }
 
-/* Lists the first step of each problem that no build has timed. */
-static status find_problems(tuning *t, const step **problems) {
-    const chooser *by = t->tuner->chooser;
-    for (size_t i = 0; i < t->how.plan->step_count; i++) {
-        step *s = &t->how.plan->steps[i];
-        digest key = choice_key(by, s);
-        choice known;
-        if (table_get(&t->seen, key) || choice_get(by, by->cache, key, &known) ||
-            choice_get(by, t->tuner->timings, timing_key(t, s), &known))
-            continue;
-        TRY_ALLOC(table_put(&t->seen, key, s));
-        problems[t->total++] = s;
+static status tune_listed(tuning *t) {
+    for (size_t i = t->done; i < t->problems.count; i++) {
+        t->contests[t->contest_count++] = (contest){t->problems.items[i]};
+        if (t->contest_count == BATCH_PROBLEMS || i + 1 == t->problems.count)
+            TRY(run_batch(t));
     }
     return NULL;
 }
 
-/* In the plan's order whichever build timed them, so that a warm build writes the same engine. */
-static status record_winners(const tuning *t, const chooser *by) {
-    for (size_t i = 0; i < t->how.plan->step_count; i++) {
-        const step *s = &t->how.plan->steps[i];
+static status list_problem(tuning *t, const step *s) {
+    digest key = choice_key(t->tuner->chooser, s);
+    if (!table_get(&t->seen, key))
+        TRY_ALLOC(table_put(&t->seen, key, (void *)s) && LIST_PUSH(&t->arena, &t->problems, s));
+    return NULL;
+}
+
+static status tune_steps(tuning *t) {
+    const chooser *by = t->tuner->chooser;
+    for (const step *s = t->how.plan->steps; s < t->how.plan->steps + t->how.plan->step_count; s++) {
         choice known;
         if (!choice_get(by, by->cache, choice_key(by, s), &known) &&
-            choice_get(by, t->tuner->timings, timing_key(t, s), &known))
-            TRY(choice_record(by, s, &known));
+            !choice_get(by, t->tuner->timings, timing_key(t, s), &known))
+            TRY(list_problem(t, s));
     }
+    return tune_listed(t);
+}
+
+/* Gives the chooser the step's timed winner, unless it has a choice. `out->tactic` is NULL if there is neither. */
+static status record_winner(const tuning *t, const chooser *by, const step *s, choice *out) {
+    if (choice_get(by, by->cache, choice_key(by, s), out))
+        return NULL;
+    if (choice_get(by, t->tuner->timings, timing_key(t, s), out))
+        return choice_record(by, s, out);
+    out->tactic = NULL;
     return NULL;
 }
 
-/* `draft` has an empty cache, for choices that may yet change. */
-static status time_whole_runs_with(tuning *t, const chooser *draft) {
-    size_t copied = 0;
-    TRY(cache_copy_used(t->tuner->chooser->cache, ~CACHE_CODE, draft->cache, &copied));
-    TRY(record_winners(t, draft));
-    TRY(end_to_end_tune(draft, &t->how, t->trial, &t->shortlists));
+typedef struct run_review {
+    tuning *tuning;
+    const chooser *by;
+} run_review;
+
+static bool has_candidates(const tuning *t, const step *run) {
+    candidates proposed = {.limit = 1, .timed = true};
+    for (const tactic *const *entrant = t->tuner->chooser->tactics; *entrant; entrant++)
+        tactic_propose(*entrant, &t->how, run, &proposed);
+    return proposed.count;
+}
+
+/* A run that has not been timed is taken to win, so that those it overlaps are timed only if it loses. */
+static status review_run(void *user, const step *run, bool *taken) {
+    const run_review *r = user;
+    choice known;
+    TRY(record_winner(r->tuning, r->by, run, &known));
+    *taken = known.tactic ? known.tactic != &unfused_tactic : has_candidates(r->tuning, run);
+    return !known.tactic && *taken ? list_problem(r->tuning, run) : NULL;
+}
+
+/* In the plan's order whichever build timed them, so that a warm build writes the same engine. Runs are timed here,
+ * against the winners of their parts. */
+static status record_winners(tuning *t, const chooser *by) {
+    for (size_t i = 0; i < t->how.plan->step_count; i++)
+        TRY(record_winner(t, by, &t->how.plan->steps[i], &(choice){0}));
+    for (;;) {
+        TRY(runs_offer(by, t->how.plan, &t->arena, review_run, &(run_review){t, by}));
+        if (t->done == t->problems.count)
+            return NULL;
+        TRY(tune_listed(t));
+    }
+}
+
+static status keep_winners_of_whole_runs(tuning *t) {
+    TRY(end_to_end_tune(&t->draft, &t->how, t->trial, &t->shortlists));
     for (size_t i = 0; i < t->how.plan->step_count; i++) {
         const step *s = &t->how.plan->steps[i];
-        const shortlist *decided = table_get(&t->shortlists, choice_key(draft, s));
+        const shortlist *decided = table_get(&t->shortlists, choice_key(&t->draft, s));
         if (decided && decided->timed_in_run)
             TRY(choice_put(t->tuner->timings, timing_key(t, s), &decided->finalists[0].choice));
     }
@@ -326,10 +380,7 @@ static status time_whole_runs_with(tuning *t, const chooser *draft) {
 static status time_whole_runs(tuning *t) {
     if (t->tuner->level < END_TO_END_LEVEL || !t->shortlists.count || !t->how.device->target.overlaps_steps)
         return NULL;
-    chooser draft = *t->tuner->chooser;
-    TRY(cache_create(t->arena.allocator, &draft.cache));
-    status failure = time_whole_runs_with(t, &draft);
-    cache_destroy(draft.cache);
+    status failure = keep_winners_of_whole_runs(t);
     if (ingot_status_code(failure) != INGOT_UNSUPPORTED)
         return failure;
     /* Some step's kernel does not compile. The winners of the single steps stand. */
@@ -337,37 +388,36 @@ static status time_whole_runs(tuning *t) {
     return NULL;
 }
 
-static status tune_problems(tuning *t, const step **problems) {
-    TRY(find_problems(t, problems));
+static status tune_problems(tuning *t) {
+    size_t copied = 0;
     TRY(trial_create(&t->how, &t->trial));
-    for (size_t i = 0; i < t->total; i++) {
-        t->contests[t->contest_count++] = (contest){problems[i]};
-        if (t->contest_count == BATCH_PROBLEMS || i + 1 == t->total)
-            TRY(run_batch(t));
-    }
+    TRY(tune_steps(t));
+    TRY(cache_create(t->arena.allocator, &t->draft.cache));
+    TRY(cache_copy_used(t->tuner->chooser->cache, ~CACHE_CODE, t->draft.cache, &copied));
+    TRY(record_winners(t, &t->draft));
     TRY(time_whole_runs(t));
     return record_winners(t, t->tuner->chooser);
 }
 
 status tuner_run(tuner *self, const preparation *how) {
     const allocator *memory = how->device->allocator;
-    const step **problems = memory_zeroed(memory, how->plan->step_count, sizeof(const step *));
-    TRY_ALLOC(problems);
     arena batch = {memory};
     tuning t = {self,
+                *self->chooser,
                 self->chooser->reporter,
                 *how,
                 .conditions = digest_conditions(self, how),
                 .seen = {memory},
                 .arena = {memory},
                 .shortlists = {memory}};
+    t.draft.cache = NULL;
     t.how.arena = &batch;
-    status failure = tune_problems(&t, problems);
+    status failure = tune_problems(&t);
     trial_destroy(t.trial);
     close_batch(&t);
+    cache_destroy(t.draft.cache);
     table_release(&t.seen);
     table_release(&t.shortlists);
     arena_release(&t.arena);
-    memory_free(memory, problems);
     return failure;
 }

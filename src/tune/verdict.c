@@ -1,7 +1,8 @@
 #include "tune/verdict.h"
 
+#include "base/arith.h"
 #include "plan/step.h"
-#include "tune/choice.h"
+#include "tune/runs.h"
 #include "tune/trial.h"
 
 /* A trial holds a step's operands on the device and on the host, which for a range's maximum can be too much to ask. */
@@ -36,6 +37,7 @@ status verdict_record(cache *timings, const launch *l, const ingot_status *wrong
 }
 
 typedef struct judging {
+    const chooser *chooser;
     cache *timings;
     preparation how; /* with a queue of its own once there is a trial */
     trial *trial;
@@ -50,10 +52,25 @@ static status open_trial(judging *j) {
     return trial_create(&j->how, &j->trial);
 }
 
+static status begin_run_trial(judging *j, const launch *l, launch **unfused) {
+    TRY(unfused_launch_create(j->chooser, &j->how, l->step, unfused));
+    TRY(j->how.device->backend->compile(j->how.device, NULL));
+    TRY(trial_begin(j->trial, l->step, max_i64(l->workspace_bytes, (*unfused)->workspace_bytes)));
+    return trial_expect(j->trial, *unfused);
+}
+
+static status begin_trial(judging *j, const launch *l) {
+    launch *unfused = NULL;
+    status failure = l->step->kind == STEP_RUN ? begin_run_trial(j, l, &unfused)
+                                               : trial_begin(j->trial, l->step, l->workspace_bytes);
+    launch_release(unfused);
+    return failure;
+}
+
 static status try_launch(judging *j, launch *l) {
     if (!j->trial)
         TRY(open_trial(j));
-    TRY(trial_begin(j->trial, l->step, l->workspace_bytes));
+    TRY(begin_trial(j, l));
     status wrong = NULL, failure = trial_check(j->trial, l, &wrong);
     if (failure || could_not_run(wrong))
         return status_first(failure, wrong);
@@ -93,9 +110,9 @@ static status judge_all(judging *j, launch *const *launches, const reporter *to,
     return NULL;
 }
 
-status verdicts_reach(cache *timings, const preparation *how, launch *const *launches, const reporter *to,
-                      size_t *tried, bool *forbade) {
-    judging j = {timings, *how};
+status verdicts_reach(const chooser *by, cache *timings, const preparation *how, launch *const *launches,
+                      const reporter *to, size_t *tried, bool *forbade) {
+    judging j = {by, timings, *how};
     j.how.queue = NULL;
     *forbade = false;
     status failure = judge_all(&j, launches, to, forbade);

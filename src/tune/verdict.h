@@ -4,7 +4,7 @@
  * A tuned tactic can need other code at another shape, and a fault of the compiler's may be in that code alone. */
 #pragma once
 
-#include "backends/backend.h"
+#include "tune/choice.h"
 
 /* Whether the device's cache says that the launch's code is wrong. */
 bool verdict_forbids(const device *d, const launch *l);
@@ -14,5 +14,5 @@ MUST_USE status verdict_record(cache *timings, const launch *l, const ingot_stat
 /* Tries each launch of the plan whose code has no verdict in `timings`, and counts it in `*tried`. The device's
  * cache, which may be `timings` itself, gets every verdict. Wrong code gets a warning and is forbidden; `*forbade` then
  * says that the launches must be made again. */
-MUST_USE status verdicts_reach(cache *timings, const preparation *how, launch *const *launches, const reporter *to,
-                               size_t *tried, bool *forbade);
+MUST_USE status verdicts_reach(const chooser *by, cache *timings, const preparation *how, launch *const *launches,
+                               const reporter *to, size_t *tried, bool *forbade);

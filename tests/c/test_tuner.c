@@ -4,6 +4,8 @@
 
 #include "engines.h"
 #include "plan/reference.h"
+#include "plan/step.h"
+#include "tune/runs.h"
 #include "tune/tuner.h"
 #include "tune/verdict.h"
 
@@ -54,7 +56,10 @@ static status enqueue(launch *base, const invocation *where) {
         return status_make(INGOT_DEVICE_ERROR, "it broke");
     if (!strcmp(fault, "slow"))
         sleep_us(1000);
-    TRY(step_reference(base->step, where->buffers, &system_allocator));
+    for (int i = 0; i < base->step->part_count; i++)
+        TRY(step_reference(&base->step->parts[i], where->buffers, &system_allocator));
+    if (base->step->kind != STEP_RUN)
+        TRY(step_reference(base->step, where->buffers, &system_allocator));
     float *values = where->buffers[output->buffer];
     int64_t count = shape_elements(&output->shape);
     for (int64_t i = 0; i < count; i++)
@@ -72,16 +77,27 @@ static status run(const plan *p, launch *const *launches, const invocation *wher
 }
 
 static status read_time(launch *l, UNUSED const invocation *where, UNUSED double budget_us, double *time_us) {
-    *time_us = ((scripted_launch *)l)->time_us;
+    *time_us = l->tactic == &unfused_tactic ? 20 : ((scripted_launch *)l)->time_us;
     return NULL;
+}
+
+static unsigned claim_product_and_more(const step *first, UNUSED int available) {
+    return first->kind == STEP_PRODUCT ? 1 << 2 | 1 << 3 : 0;
+}
+
+/* For runs of two steps, and of three. */
+static void propose_run(const preparation *how, const step *run, candidates *out) {
+    if (out->hint)
+        assert_string_equal(out->hint, "9 0 none");
+    candidates_add(out, "%s", ((const scripted *)how->device->backend->tactics[2])->configs[run->part_count - 2]);
 }
 
 typedef struct bench {
     ingot_engine *engine;
     backend table;
-    scripted script;
+    scripted script, runs;
     tactic host;
-    const tactic *tactics[3];
+    const tactic *tactics[4];
     tuner tuner;
     size_t tried_count;
     text log;
@@ -122,7 +138,8 @@ static status tune(void *user, const preparation *how) {
 
 static status judge(void *user, const preparation *how, launch *const *launches, bool *forbade) {
     bench *b = user;
-    return verdicts_reach(b->tuner.timings, how, launches, b->tuner.chooser->reporter, &b->tried_count, forbade);
+    return verdicts_reach(b->tuner.chooser, b->tuner.timings, how, launches, b->tuner.chooser->reporter,
+                          &b->tried_count, forbade);
 }
 
 static choice chosen_config(bench *b, int64_t side, bool tunes) {
@@ -244,6 +261,63 @@ TEST(a_close_finalist_wins_if_it_makes_the_whole_run_faster) {
     assert_true(won);
 }
 
+static void bench_open_with_runs(bench *b) {
+    b->script.configs[0] = "9 0 none";
+    bench_open(b, "1G");
+    runtime *r = &b->engine->runtime;
+    r->plan_options.unfused = r->pass_options.plain = true;
+    b->runs.base = (tactic){"scripted run", false, propose_run, prepare, enqueue, .claim = claim_product_and_more};
+    b->tactics[2] = &b->runs.base;
+}
+
+/* How many steps the first product's launch does. */
+static int joined_count(bench *b, int64_t side, bool tunes) {
+    runtime *r = &b->engine->runtime;
+    compilation how = {r, r->queue, NULL, tunes ? tune : NULL, b, .judge = judge};
+    executable *e;
+    reach reached;
+    assert_ok(executable_create_ahead(&how, &SHAPE(1, 4, side, side), &(shape){0}, &reached, &e));
+    int count = 0;
+    size_t covered = 0;
+    for (const step *s = e->plan->steps; s < e->plan->steps + e->plan->step_count; s++) {
+        const int own = s->kind == STEP_RUN ? s->part_count : 1;
+        assert_int_equal(e->launches[s - e->plan->steps]->step->output.buffer, s->output.buffer);
+        assert_true(own == 1 || step_keeps_private(s, s->parts[0].output.buffer));
+        assert_false(step_keeps_private(s, s->output.buffer));
+        count = count || !step_flops(s) ? count : own;
+        covered += (size_t)own;
+    }
+    assert_int_equal(covered, e->plan->unfused_count);
+    executable_destroy(e);
+    return count;
+}
+
+TEST(the_longest_run_that_beats_its_parts_is_taken_at_every_shape) {
+    static const struct {
+        const char *of_two, *of_three;
+        int joined;
+    } cases[] = {{"5 0 none", "6 0 none", 3}, {"5 0 none", "30 0 none", 2}, {"25 0 none", "30 0 none", 1}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        bench b = {.runs.configs = {cases[i].of_two, cases[i].of_three}};
+        bench_open_with_runs(&b);
+        assert_int_equal(joined_count(&b, 8, true), cases[i].joined);
+        assert_int_equal(joined_count(&b, 12, false), cases[i].joined);
+        assert_null(strstr(text_string(&b.log), "left out"));
+        bench_close(&b);
+    }
+}
+
+TEST(a_run_that_differs_from_its_parts_is_dropped_timed_or_not) {
+    const char *const faulty[] = {"1 0 scaled", "1 0 edge", "1 0 idle"};
+    for (size_t i = 0; i < 2 * COUNT_OF(faulty); i++) {
+        bench b = {.runs.configs = {"5 0 none", faulty[i / 2]}};
+        bench_open_with_runs(&b);
+        assert_int_equal(joined_count(&b, 8, i % 2), 2);
+        assert_non_null(strstr(text_string(&b.log), faulty[i / 2]));
+        bench_close(&b);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_fastest_sound_candidate_wins),
@@ -254,6 +328,8 @@ int main(void) {
         cmocka_unit_test(code_that_only_another_shape_needs_is_checked_once),
         cmocka_unit_test(code_that_fails_at_one_shape_is_not_used_at_another),
         cmocka_unit_test(a_close_finalist_wins_if_it_makes_the_whole_run_faster),
+        cmocka_unit_test(the_longest_run_that_beats_its_parts_is_taken_at_every_shape),
+        cmocka_unit_test(a_run_that_differs_from_its_parts_is_dropped_timed_or_not),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

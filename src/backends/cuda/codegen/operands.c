@@ -37,10 +37,10 @@ void product_print_types(text *to, const step *s) {
 }
 
 bool step_goes_backwards(const preparation *how, const step *s) {
-    size_t index = ((uintptr_t)s - (uintptr_t)how->plan->steps) / sizeof *s, run = 0;
-    if (index >= how->plan->step_count)
+    size_t index = ((uintptr_t)s - (uintptr_t)how->plan->unfused) / sizeof *s, run = 0;
+    if (index >= how->plan->unfused_count)
         return false;
-    while (run < index && how->plan->steps[index - run - 1].kind == STEP_PRODUCT && run < 1024)
+    while (run < index && how->plan->unfused[index - run - 1].kind == STEP_PRODUCT && run < 1024)
         run++;
     return run % 2;
 }

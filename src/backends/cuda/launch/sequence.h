@@ -29,8 +29,10 @@ MUST_USE status sequence_compile_fallback(const sequence *of, const step *s, con
 MUST_USE status sequence_enqueue(launch *l, const invocation *where);
 void sequence_release(launch *l);
 
-/* Defines `id`_tactic. */
+/* Both define `id`_tactic. */
 #define SEQUENCE_TACTIC(id, tactic_name, propose_function, build_function)                                             \
+    RUN_TACTIC(id, tactic_name, NULL, propose_function, build_function)
+#define RUN_TACTIC(id, tactic_name, claim_function, propose_function, build_function)                                  \
     static status id##_prepare(const preparation *with, const step *s, const char *config, launch **out) {             \
         return sequence_prepare(with, s, config, build_function, out);                                                 \
     }                                                                                                                  \
@@ -38,7 +40,8 @@ void sequence_release(launch *l);
                                 .propose = (propose_function),                                                         \
                                 .prepare = id##_prepare,                                                               \
                                 .enqueue = sequence_enqueue,                                                           \
-                                .release = sequence_release}
+                                .release = sequence_release,                                                           \
+                                .claim = (claim_function)}
 
 void sequence_append_part(sequence *to, part *next);
 
