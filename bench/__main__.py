@@ -1,7 +1,7 @@
 """Times Ingot beside PyTorch on a GPU, or beside ONNX Runtime on the CPU.
 
-Exports and compilations run side by side, and so slow the builds: for build times, pass --jobs 1. Timing runs
-alone. The exit status is 1 if Ingot fails on a workload or strays past its error bound.
+Exports and compilations run side by side, and so slow the builds: for build times, pass --jobs 1. Tuning and timing
+have the device alone. The exit status is 1 if Ingot fails on a workload or strays past its error bound.
 """
 
 import argparse
@@ -15,7 +15,17 @@ from pathlib import Path
 from models import NAMES
 
 from bench import BUILD, report
-from bench.workers import run_all
+from bench.names import ALL, PREPARATION_S
+from bench.workers import preload, run_all
+
+_LIBRARIES = (
+    "diffusers.models.autoencoders",
+    "diffusers.models.transformers",
+    "diffusers.models.unets",
+    "spandrel",
+    "torch._inductor.compile_fx",
+    "transformers.modeling_utils",
+)
 
 
 def _checked(pattern, hint, convert=str):
@@ -27,11 +37,18 @@ def _checked(pattern, hint, convert=str):
     return check
 
 
+def _named(part, among_all):
+    """A part of a name means the default workloads that have it, or failing those the others."""
+    names = [part] if part in ALL else [name for name in ALL if part in name]
+    return names if among_all else [name for name in names if name in NAMES] or names
+
+
 def _parse():
     count = _checked(r"[1-9]\d*", "a positive number", int)
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add, everything = parser.add_argument, ", ".join(NAMES)
     add("names", nargs="*", metavar="WORKLOAD", help=f"part of a name, or an upscaler's file; default: {everything}")
+    add("--all", action="store_true", help=f"add {', '.join(name for name in ALL if name not in NAMES)}")
     add("--device", choices=("cpu", "cuda"), help="default: the GPU where there is one")
     add("--size", choices=("tiny", "full"), default="full")
     add("--precision", choices=("fp32", "tf32", "fp16", "bf16"), help="default: the workload's; fp32 on the CPU")
@@ -54,9 +71,11 @@ def _parse():
     add("--timing-limit", type=float, metavar="SECONDS", help="for its timing; default: 60 on the GPU, 3600 on the CPU")
     settings = parser.parse_args()
     files = [name for name in settings.names if name.lower().endswith(".onnx")]
-    if unknown := [part for part in settings.names if part not in files and not any(part in name for name in NAMES)]:
-        parser.error(f"no workload is named like '{unknown[0]}'; there are {everything}")
-    settings.names = [name for name in NAMES if any(part in name for part in settings.names or [""])] + files
+    found = {part: _named(part, settings.all) for part in settings.names or [""] if part not in files}
+    if unknown := [part for part, names in found.items() if not names]:
+        parser.error(f"no workload is named like '{unknown[0]}'; there are {', '.join(ALL)}")
+    settings.names = [name for name in ALL if any(name in names for names in found.values())] + files
+    settings.skips_host_times = [name for name in ALL if settings.all or name not in NAMES]
     settings.device = settings.device or ("cuda" if any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg"))) else "cpu")
     on_gpu = settings.device == "cuda"
     if files and not on_gpu:
@@ -68,13 +87,32 @@ def _parse():
     return settings
 
 
+def _preload(settings):
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(settings.work / "inductor"))
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
+    from_libraries = any(name in ALL and name not in NAMES for name in settings.names)
+    return preload(["bench.contenders", *(_LIBRARIES if from_libraries else ())])
+
+
+def _by_workload(found, names, contenders):
+    started = [name for name in names if ("ingot", name) in found]
+    return {Path(name).stem: {each: found.get((each, name), {}) for each in contenders} for name in started}
+
+
 def main():
     settings = _parse()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     on_gpu = settings.device == "cuda"
     contenders = ["ingot"] + ([] if settings.no_peer else ["torch" if on_gpu else "onnxruntime"])
-    found = run_all([(contender, name) for name in settings.names for contender in contenders], settings)
-    results = {Path(name).stem: {each: found[each, name] for each in contenders} for name in settings.names}
+
+    def save(found):
+        if settings.json and settings.json != "-":
+            Path(settings.json).write_text(json.dumps(_by_workload(found, settings.names, contenders), indent=1))
+
+    longest_first = sorted(settings.names, key=lambda name: -PREPARATION_S.get(name, 0))
+    tasks = [(contender, name) for name in longest_first for contender in contenders]
+    found = run_all(tasks, settings, start_method=_preload(settings), on_result=save)
+    results = _by_workload(found, settings.names, contenders)
 
     if settings.json == "-":
         print(json.dumps(results, indent=1))
@@ -86,8 +124,6 @@ def main():
         report.print_summary(results, on_gpu)
         if settings.startup:
             report.print_startup(results)
-        if settings.json:
-            Path(settings.json).write_text(json.dumps(results, indent=1))
     ours = [result["ingot"] for result in results.values()]
     return 0 if all("failure" not in figures and report.worst_output(figures)[2] for figures in ours) else 1
 

@@ -2,8 +2,10 @@
 
 import collections
 import contextlib
+import gc
 import itertools
 import logging
+import math
 import os
 import random
 import statistics
@@ -12,15 +14,26 @@ import warnings
 from pathlib import Path
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import ingot
 from bench import host_memory, timing
 from bench.exports import export
 from bench.reference import DTYPES, Reference, allow_tf32, cast, error_bound, errors, resized, workload
-from bench.workers import READY, device_turn
+from bench.turns import Turn
+from bench.workers import READY
 
 # The steps between the sizes that a workload admits along each axis, where they are not 1.
 _SHAPE_STEPS = {"video_tokenizer": (1, 1, 8, 16, 16)}
+_TIMED_PHASES = ("tuning", "timing whole runs", "checking kernels")
+_ATTENTION_KERNELS = [
+    SDPBackend.CUDNN_ATTENTION,
+    SDPBackend.FLASH_ATTENTION,
+    SDPBackend.EFFICIENT_ATTENTION,
+    SDPBackend.MATH,
+]
+_USE_THE_DEFAULT_DEVICE = ("hat",)  # for its masks, which a CUDA graph cannot copy from the host
+_MEMORY_SHARE = 0.3  # of the card, for one worker's PyTorch; cuDNN's search would otherwise take most of it
 
 
 def _precision(name, settings):
@@ -35,7 +48,42 @@ def _shape(name, settings):
     return None
 
 
+def _reference(name, settings):
+    """On a GPU this also loads PyTorch's libraries, which would take seconds of a turn."""
+    if settings.device == "cuda":
+        torch.cuda.set_per_process_memory_fraction(_MEMORY_SHARE)
+        for dtype in {torch.float32, DTYPES[_precision(name, settings)]}:
+            x = torch.ones(8, 8, 8, 8, device="cuda", dtype=dtype)
+            torch.nn.functional.conv2d(x @ x, x)
+    return Reference(name, settings.size)
+
+
+@contextlib.contextmanager
+def _sharing(seat):
+    """A turn for PyTorch, which leaves no work queued and no memory cached."""
+    with seat.holding(Turn.SHARED):
+        yield
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+            torch.cuda.empty_cache()
+
+
+def _export(name, reference, settings):
+    """An export is mostly work for the host, so only the model's own runs take a turn."""
+    with contextlib.ExitStack() as hooks, contextlib.ExitStack() as turn:
+        if not settings.dynamo:
+            model = reference.model
+            hooks.enter_context(model.register_forward_pre_hook(lambda *_: turn.enter_context(_sharing(settings.seat))))
+            hooks.enter_context(model.register_forward_hook(lambda *_: turn.close()))
+        return export(name, settings.size, settings.work, settings.dynamo, reference)
+
+
 def _build(name, model, settings):
+    """Has the device alone while it times tactics, and leaves it to others while it plans and compiles."""
+
+    def take_turn(phase, *_):
+        settings.seat.take(Turn.ALONE if phase in _TIMED_PHASES else Turn.NONE)
+
     if settings.log:
         settings.log.mkdir(parents=True, exist_ok=True)
         logging.basicConfig(
@@ -43,7 +91,8 @@ def _build(name, model, settings):
         )
         logging.getLogger("ingot").setLevel(logging.DEBUG)
     options = {"device": settings.device, "precision": _precision(name, settings), "cache": settings.cache or "none"}
-    return ingot.build(model.model, shapes=model.shapes, **{**options, **dict(settings.option)})
+    with settings.seat.holding(Turn.NONE):
+        return ingot.build(model.model, shapes=model.shapes, progress=take_turn, **{**options, **dict(settings.option)})
 
 
 def _new_shape_ms(name, engine, inputs, settings):
@@ -83,29 +132,30 @@ def _moving_host_us(engine, inputs, in_a_row):
 
 
 def run_ingot(name, settings):
-    on_gpu, precision = settings.device == "cuda", _precision(name, settings)
+    on_gpu, precision, seat = settings.device == "cuda", _precision(name, settings), settings.seat
     yield {"stage": "exporting", "precision": precision}
-    model = export(name, settings.size, settings.work, settings.dynamo)
+    reference = _reference(name, settings)
+    model = _export(name, reference, settings)
     yield {"stage": "running the reference"}
-    reference = Reference(name, settings.size)
     inputs = reference.inputs(_shape(name, settings))
-    with device_turn(settings.work, alone=False):
+    with _sharing(seat):
         expected = reference.run(inputs)
         own = (
             errors(reference.run(inputs, precision), expected) if precision != "fp32" else dict.fromkeys(expected, 0.0)
         )
     del reference
+    gc.collect()
     torch.cuda.empty_cache()
 
     bounds = {key: error_bound(precision, error) for key, error in own.items()}
     yield {"stage": "building", "torch_errors": own, "error_bounds": bounds}
-    with device_turn(settings.work, alone=True):
-        resident, start = host_memory.reset_peak(), time.perf_counter()
-        engine = _build(name, model, settings)
-    yield {"stage": "running", "build_s": time.perf_counter() - start}
+    resident, start = host_memory.reset_peak(), seat.clock_s()
+    engine = _build(name, model, settings)
+    yield {"stage": "running", "build_s": seat.clock_s() - start}
     yield {"build_mib": (host_memory.peak_bytes() - resident) / 2**20, "onnx_mib": model.size_bytes / 2**20}
     inputs = _cast_to_engine(inputs, engine, settings.device)
-    yield {"stage": "timing", "errors": errors(engine.run(inputs), expected)}
+    with _sharing(seat):
+        yield {"stage": "timing", "errors": errors(engine.run(inputs), expected)}
 
     yield READY
 
@@ -114,7 +164,7 @@ def run_ingot(name, settings):
 
     yield {"ms": timing.median_ms(call, on_gpu, settings.runs), "errors_after_timing": errors(call(), expected)}
     yield {"memory_bytes": engine.memory_bytes, "output_bytes": sum(output.nbytes for output in call().values())}
-    if on_gpu:
+    if on_gpu and name not in settings.skips_host_times:
         yield {"host_us": timing.host_us(call, 31), "moving_host_us": _moving_host_us(engine, inputs, 1)}
         yield {"queued_host_us": _moving_host_us(engine, inputs, 10)}
     if settings.profile:
@@ -129,47 +179,70 @@ def _cast_to_engine(inputs, engine, device):
     return {name: inputs[name].to(device, getattr(torch, dtype)) for name, dtype, _ in engine.inputs}
 
 
+def _compile_outside_turns(seat):
+    """A call that starts PyTorch's compiler gives the device up until the compiled code runs."""
+    held = []
+
+    def leave(_):
+        held.append(seat.turn)
+        seat.take(Turn.NONE)
+
+    torch._dynamo.on_compile_start(leave)
+    torch._dynamo.on_compile_end(lambda _: seat.take(held.pop()))
+
+
+def _time_in_pytorch(calls, runs):
+    """The compiled model first. An eager one that is far behind it cannot be the best, and gets three runs."""
+    best_ms = math.inf
+    for mode, call in reversed(calls.items()):
+        graph = timing.captured(call, warm_ups=0)
+        ms = timing.median_ms(graph.replay, True, min(runs, 3)) if 1 < best_ms < math.inf else 0
+        if ms < 1.2 * best_ms:
+            ms = best_ms = timing.median_ms(graph.replay, True, runs)
+        yield {f"{mode}_ms": ms}
+        del graph
+
+
 def run_torch(name, settings):
-    """Channels-last, cuDNN autotuned and replayed as a CUDA graph; eager, then compiled with frozen weights."""
-    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(settings.work / "inductor"))
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
+    """Channels-last, cuDNN autotuned and first for attention, as a CUDA graph; eager, then compiled and frozen."""
     from torch._inductor import config
 
     warnings.simplefilter("ignore")
     torch.set_grad_enabled(False)
-    precision = _precision(name, settings)
+    precision, seat = _precision(name, settings), settings.seat
     yield {"stage": "running eagerly", "version": str(torch.__version__), "gpu": torch.cuda.get_device_name()}
-    reference = Reference(name, settings.size)
+    reference = _reference(name, settings)
     inputs = reference.inputs(_shape(name, settings))
-    with device_turn(settings.work, alone=False):
+    with _sharing(seat):
         expected = reference.run(inputs)
-    torch.cuda.empty_cache()
+        model = reference.model.to("cuda", DTYPES[precision])
+        for parameter in model.parameters():
+            parameter.data = timing.channels_last(parameter.data)
     allow_tf32(precision == "tf32")
     torch.backends.cudnn.benchmark = config.freezing = True
-    model = reference.model.to("cuda", DTYPES[precision])
-    for parameter in model.parameters():
-        parameter.data = timing.channels_last(parameter.data)
     arguments = [timing.channels_last(x.cuda()) for x in cast(inputs, precision).values()]
+    _compile_outside_turns(seat)
 
-    graphs = {}
+    calls = {}
     for mode in ("eager",) if settings.no_compile else ("eager", "compiled"):
         yield {"stage": f"preparing the {mode} model"}
-        start = time.perf_counter()
+        start = seat.clock_s()
         runner = torch.compile(model) if mode == "compiled" else model
 
         def call(runner=runner):
-            return runner(*arguments)
+            place = torch.device("cuda") if name in _USE_THE_DEFAULT_DEVICE else contextlib.nullcontext()
+            with sdpa_kernel(_ATTENTION_KERNELS, set_priority=True), place:
+                return runner(*arguments)
 
-        with device_turn(settings.work, alone=False) if mode == "eager" else contextlib.nullcontext():
+        with _sharing(seat):
             found = errors(reference.named(call()), expected)
-        yield {f"{mode}_errors": found, f"{mode}_s": time.perf_counter() - start}
-        yield {f"{mode}_memory_bytes": timing.torch_peak_bytes(call)}
-        graphs[mode] = timing.captured(call)
-        torch.cuda.empty_cache()
+            yield {f"{mode}_errors": found, f"{mode}_s": seat.clock_s() - start}
+            yield {f"{mode}_memory_bytes": timing.torch_peak_bytes(call)}
+        calls[mode] = call
 
+    yield {"stage": "timing"}
     yield READY
-    for mode, graph in graphs.items():
-        yield {f"{mode}_ms": timing.median_ms(graph.replay, True, settings.runs)}
+    yield from _time_in_pytorch(calls, settings.runs)
 
 
 def run_onnxruntime(name, settings):

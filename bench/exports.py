@@ -18,8 +18,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
-from models import NAMES
 
+from bench.names import ALL
 from bench.reference import Reference, workload
 
 
@@ -53,7 +53,8 @@ def _write(reference, folder, dynamo):
         shapes = tuple(dict.fromkeys(axes.get(key, {}), torch.export.Dim.AUTO) for key in inputs)
         dynamic = {"dynamic_shapes": shapes} if axes else {}
     else:
-        dynamic = {"dynamic_axes": axes}
+        # The exporter's folding fails where a library's constants are on the host and its weights are not.
+        dynamic = {"dynamic_axes": axes, "do_constant_folding": getattr(reference.workload, "FOLDS", True)}
     path = str(folder / "model.onnx")
     names = {"input_names": list(inputs), "output_names": list(reference.workload.OUTPUTS)}
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
@@ -67,10 +68,10 @@ def _write(reference, folder, dynamo):
     np.savez(folder / "expected.npz", **{key: value.cpu().numpy() for key, value in reference.run(inputs).items()})
 
 
-def export(name, size, parent, dynamo=False):
-    """Several processes may ask at once: one exports, and the others wait for it."""
+def export(name, size, parent, dynamo=False, reference=None):
+    """Several processes may ask at once: one exports, and the others wait for it. `reference` saves making one."""
     module = workload(name)
-    if name not in NAMES:
+    if name not in ALL:
         return Export(Path(name).resolve(), module.PRECISION, module.profile(size), own_folder=False)
     folder = Path(parent) / f"{name}-{size}-{'dynamo' if dynamo else 'traced'}"
     sources = b"".join(Path(file).read_bytes() for file in (module.__file__, inspect.getfile(Reference), __file__))
@@ -83,14 +84,14 @@ def export(name, size, parent, dynamo=False):
         if not stamp.exists() or stamp.read_text() != record:
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
-            _write(Reference(name, size), folder, dynamo)
+            _write(reference or Reference(name, size), folder, dynamo)
             stamp.write_text(record)
     return Export(folder / "model.onnx", module.PRECISION, module.profile(size))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m bench.exports", description=__doc__)
-    parser.add_argument("name", choices=NAMES)
+    parser.add_argument("name", choices=ALL)
     parser.add_argument("size", choices=("tiny", "full"))
     parser.add_argument("parent", metavar="FOLDER", type=Path)
     parser.add_argument("--dynamo", action="store_true", help="use the torch.export-based exporter")

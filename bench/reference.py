@@ -5,6 +5,7 @@ import importlib
 import math
 
 import torch
+from models import NAMES
 
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -12,6 +13,8 @@ DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "
 def workload(name):
     if name.lower().endswith(".onnx"):
         return importlib.import_module("bench.upscaler_file").workload(name)
+    if name not in NAMES:
+        return importlib.import_module("bench.library_models").workload(name)
     return importlib.import_module(f"models.{name}")
 
 

@@ -1,5 +1,6 @@
 """Prints the benchmark's results as tables."""
 
+import statistics
 from collections import defaultdict
 
 _MIB = 1 << 20
@@ -32,6 +33,17 @@ def worst_output(ours):
     return found[name], ours["torch_errors"][name], found[name] <= ours["error_bounds"][name]
 
 
+def ratios(results):
+    """The peer's best time over Ingot's, for each workload that both finished."""
+    found = {}
+    for name, result in results.items():
+        ours, peer = result["ingot"], result.get("torch") or result.get("onnxruntime") or {}
+        times = [peer[key] for key in ("eager_ms", "compiled_ms", "ms") if key in peer]
+        if times and "ms" in ours and ("failure" not in peer or "compiled_ms" in peer):
+            found[name] = min(times) / ours["ms"]
+    return found
+
+
 def print_summary(results, on_gpu):
     peers = ["eager ms", "compiled ms", "vs eager", "vs compiled"] if on_gpu else ["ORT ms", "vs ORT"]
     header = ["workload", "type", "Ingot ms", *peers, "error", "PyTorch's", "within", "build s"]
@@ -51,6 +63,9 @@ def print_summary(results, on_gpu):
             row += [_number(ours.get(key), ".0f") for key in ("host_us", "moving_host_us", "queued_host_us")]
         rows.append(row)
     _table(header + (["compiled MiB", "host us", "moving", "queued"] if on_gpu else []), rows)
+    if len(found := ratios(results)) > 1:
+        mean, lowest, highest = statistics.geometric_mean(found.values()), min(found.values()), max(found.values())
+        print(f"Over the peer's best, on {len(found)}: geometric mean {mean:.2f}x, from {lowest:.2f} to {highest:.2f}")
     for name, result in results.items():
         for contender, figures in result.items():
             if "failure" in figures:

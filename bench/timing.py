@@ -57,9 +57,9 @@ def channels_last(tensor):
     return tensor.contiguous(memory_format=layout)
 
 
-def captured(call):
+def captured(call, warm_ups=3):
     """Warms `call` up and captures it in a CUDA graph."""
-    for _ in range(3):
+    for _ in range(warm_ups):
         call()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):

@@ -65,6 +65,17 @@ def test_the_commands_engine_is_timed_inside_pytorch(exported):
     assert ratio == "1.050" or process.returncode == (float(ratio) > 1.05)  # The printed ratio is rounded.
 
 
+@pytest.mark.full
+def test_a_published_architecture_is_timed_beside_the_default_ones(tmp_path):
+    pytest.importorskip("spandrel")
+    process = bench("compact", "plksr", "--device", "cpu", "--runs", "1", "--json", tmp_path / "figures.json")
+    assert process.returncode == 0, process.stdout + process.stderr
+    results = json.loads((tmp_path / "figures.json").read_text())
+    assert list(results) == ["upscaler_compact", "real_plksr"]
+    first, second = (each["onnxruntime"]["ms"] / each["ingot"]["ms"] for each in results.values())
+    assert f"geometric mean {(first * second) ** 0.5:.2f}x" in process.stdout
+
+
 def test_time_limit():
     process = bench("compact", "--device", "cpu", "--no-peer", "--time-limit", "0.1")
     assert process.returncode == 1 and "passed the time limit" in process.stdout
