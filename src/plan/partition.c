@@ -239,6 +239,8 @@ static void bound_region(planner *p, node *n) {
         } else if ((repeats && (region->costly || region->size > REPEATED_SIZE_MAX)) ||
                    (keeps_plain && !region->anchor && region->irregular)) {
             store_early(p, input);
+        } else if (repeats && region->irregular && node_is_borrowed(input)) {
+            region->root = true; /* a table, such as of rotary angles, that constant weights would have had ready */
         } else if (region->depth >= REGION_DEPTH_MAX || facts->size + region->size > REGION_SIZE_MAX) {
             region->root = region->eager = true;
         } else {
@@ -274,7 +276,7 @@ static int axis_wanted_of_input(const planner *p, const node *n, int input) {
     case PRIMITIVE_PACKED_MATMUL: return input == 0 ? last : NO_AXIS;
     case PRIMITIVE_MATMUL:
         return input == 0 ? last : input == 1 && is_changing_weights(n->inputs[1]) ? last - 1 : NO_AXIS;
-    case PRIMITIVE_ATTENTION: return last;
+    case PRIMITIVE_ATTENTION: return n->inputs[input]->shape.dims[last] > 1 ? last : NO_AXIS;
     case PRIMITIVE_TRANSPOSE: return axis == NO_AXIS ? axis : n->attributes->transpose.permutation[axis];
     case PRIMITIVE_RESHAPE: return axis == NO_AXIS ? axis : axis_before_reshape(n, axis);
     default:

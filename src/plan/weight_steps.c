@@ -44,7 +44,9 @@ status planner_advance_weight_steps(planner *p) {
             continue;
         step moved = steps[i];
         moved.reads_only_weights = true;
-        size_t lead = step_bytes(&moved) > SMALL_STEP_BYTES ? LARGE_STEP_LEAD : SMALL_STEP_LEAD;
+        bool is_large = step_bytes(&moved) > SMALL_STEP_BYTES ||
+                        p->buffers.items[moved.output.buffer].size_bytes > SMALL_STEP_BYTES;
+        size_t lead = is_large ? LARGE_STEP_LEAD : SMALL_STEP_LEAD;
         size_t to = i - first_free > lead ? i - lead : first_free;
         memmove(steps + to + 1, steps + to, (i - to) * sizeof *steps);
         steps[to] = moved;

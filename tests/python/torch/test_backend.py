@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 import subprocess
 import sys
 
@@ -74,6 +75,7 @@ def movement(x, y, n):
         *(torch.arange(1, 5, 0.5, device=x.device) + x, torch.arange(9, 1, -1, device=x.device) + n, x.new_ones(8) + x),
         *(F.interpolate(x, scale_factor=2.0, mode=mode) for mode in ("nearest", "nearest-exact", "bilinear")),
         *(F.interpolate(x, scale_factor=1.5), F.interpolate(x.half(), scale_factor=3.0), x.roll((-1, 6), (1, 2))),
+        *(F.unfold(x, 3), F.unfold(x, (2, 3), (2, 1), (1, 2), (3, 2)), F.unfold(x[0], (4, 1), stride=2)),
         *(x.slice_scatter(y[..., :4], 3, 1, None, 2), x * torch.tensor([[1.5], [0.1]]).repeat(3, 1).to(x.device)),
     )
 
@@ -280,6 +282,24 @@ def test_upsampling_joins_the_convolution_after_it(builds):
     convolutions = [step for step in builds[0].describe()["steps"] if step["primitive"] == "conv"]
     assert [step["inputs"][1]["shape"] for step in convolutions] == [[8, 128, 2, 2]] * 4
     assert [step["output"]["shape"] for step in builds[0].describe()["steps"]].count([8, 128, 3, 3]) == 1
+
+
+def test_unfolded_windows_are_read_in_place(builds):
+    planned_for_a_gpu(nn.Unfold(6, padding=1, stride=4), torch.randn(1, 8, 16, 16))
+    assert len(builds[0].describe()["steps"]) == 1
+
+
+def test_a_table_that_is_joined_from_weights_is_made_once_for_all_heads(builds):
+    class Scaled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.rows, self.columns = nn.Buffer(torch.randn(5, 1, 3)), nn.Buffer(torch.randn(1, 7, 5))
+
+        def forward(self, x):
+            return x * torch.cat([self.rows.expand(5, 7, 3), self.columns.expand(5, 7, 5)], 2)
+
+    planned_for_a_gpu(Scaled(), torch.randn(4, 5, 7, 8))
+    assert [math.prod(step["output"]["shape"]) for step in builds[0].describe()["steps"]] == [280, 1120]
 
 
 def test_a_value_that_is_only_read_in_16_bits_is_stored_so(builds):

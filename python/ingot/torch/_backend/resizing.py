@@ -18,7 +18,7 @@ def _resize_axis(x: torch.Tensor, axis: int, size: int, scale: float | None, ali
         places = places * (last / (size - 1) if size > 1 else 0)
     else:
         places = ((places + 0.5) * (1 / scale if scale else x.shape[axis] / size) - 0.5).clamp(min=0)
-    before = places.long().clamp(max=last)
+    before = places.int().clamp(max=last)
     near, far = (x.index_select(axis, each).float() for each in (before, (before + 1).clamp(max=last)))
     share = (places - before).clamp(max=1).reshape(-1, *[1] * (x.ndim - 1 - axis))
     return (near + (far - near) * share).to(x.dtype)

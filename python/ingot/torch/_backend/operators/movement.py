@@ -129,6 +129,20 @@ row("reflection_pad1d reflection_pad2d reflection_pad3d")(functools.partial(_pad
 row("replication_pad1d replication_pad2d replication_pad3d")(functools.partial(_pad, "edge"))
 
 
+@row("im2col")
+def _unfold(g: Builder, x: Value, *arguments: Sequence[int]) -> str:
+    """A gather along each axis, with evenly spaced indices, which Ingot makes a view."""
+    require(x.rank > 2 and all(len(each) == 2 for each in arguments))
+    kernel, dilations, pads, strides = arguments
+    result, first = _pad("constant", g, x, [pads[1], pads[1], pads[0], pads[0]]), x.rank - 2
+    for axis in 1, 0:
+        reach = dilations[axis] * (kernel[axis] - 1)
+        starts = range(0, x.shape[first + axis] + 2 * pads[axis] - reach, strides[axis])
+        places = [[start + tap * dilations[axis] for start in starts] for tap in range(kernel[axis])]
+        result = g.op("Gather", result, g.cast(places, torch.int64), axis=first + axis)
+    return g.reshape(g.transpose(result, [*range(first), first, first + 2, first + 1, first + 3]), g.out.shape)
+
+
 @row("embedding")
 def _embedding(g: Builder, table: Value, indices: Value, *_: Any) -> str:
     return g.op("Gather", table, indices, axis=0)
