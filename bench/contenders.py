@@ -48,7 +48,7 @@ def _shape(name, settings):
     return None
 
 
-def _reference(name, settings):
+def make_reference(name, settings):
     """On a GPU this also loads PyTorch's libraries, which would take seconds of a turn."""
     if settings.device == "cuda":
         torch.cuda.set_per_process_memory_fraction(_MEMORY_SHARE)
@@ -59,7 +59,7 @@ def _reference(name, settings):
 
 
 @contextlib.contextmanager
-def _sharing(seat):
+def sharing(seat):
     """A turn for PyTorch, which leaves no work queued and no memory cached."""
     with seat.holding(Turn.SHARED):
         yield
@@ -68,22 +68,22 @@ def _sharing(seat):
             torch.cuda.empty_cache()
 
 
-def _export(name, reference, settings):
+def export_in_turns(name, reference, settings):
     """An export is mostly work for the host, so only the model's own runs take a turn."""
     with contextlib.ExitStack() as hooks, contextlib.ExitStack() as turn:
         if not settings.dynamo:
             model = reference.model
-            hooks.enter_context(model.register_forward_pre_hook(lambda *_: turn.enter_context(_sharing(settings.seat))))
+            hooks.enter_context(model.register_forward_pre_hook(lambda *_: turn.enter_context(sharing(settings.seat))))
             hooks.enter_context(model.register_forward_hook(lambda *_: turn.close()))
         return export(name, settings.size, settings.work, settings.dynamo, reference)
 
 
+def tuning_alone(seat):
+    """A build's `progress`: it has the device alone while it times tactics, and leaves it while it compiles."""
+    return lambda phase, *_: seat.take(Turn.ALONE if phase in _TIMED_PHASES else Turn.NONE)
+
+
 def _build(name, model, settings):
-    """Has the device alone while it times tactics, and leaves it to others while it plans and compiles."""
-
-    def take_turn(phase, *_):
-        settings.seat.take(Turn.ALONE if phase in _TIMED_PHASES else Turn.NONE)
-
     if settings.log:
         settings.log.mkdir(parents=True, exist_ok=True)
         logging.basicConfig(
@@ -92,7 +92,8 @@ def _build(name, model, settings):
         logging.getLogger("ingot").setLevel(logging.DEBUG)
     options = {"device": settings.device, "precision": _precision(name, settings), "cache": settings.cache or "none"}
     with settings.seat.holding(Turn.NONE):
-        return ingot.build(model.model, shapes=model.shapes, progress=take_turn, **{**options, **dict(settings.option)})
+        options |= dict(settings.option)
+        return ingot.build(model.model, shapes=model.shapes, progress=tuning_alone(settings.seat), **options)
 
 
 def _new_shape_ms(name, engine, inputs, settings):
@@ -134,11 +135,11 @@ def _moving_host_us(engine, inputs, in_a_row):
 def run_ingot(name, settings):
     on_gpu, precision, seat = settings.device == "cuda", _precision(name, settings), settings.seat
     yield {"stage": "exporting", "precision": precision}
-    reference = _reference(name, settings)
-    model = _export(name, reference, settings)
+    reference = make_reference(name, settings)
+    model = export_in_turns(name, reference, settings)
     yield {"stage": "running the reference"}
     inputs = reference.inputs(_shape(name, settings))
-    with _sharing(seat):
+    with sharing(seat):
         expected = reference.run(inputs)
         own = (
             errors(reference.run(inputs, precision), expected) if precision != "fp32" else dict.fromkeys(expected, 0.0)
@@ -154,7 +155,7 @@ def run_ingot(name, settings):
     yield {"stage": "running", "build_s": seat.clock_s() - start}
     yield {"build_mib": (host_memory.peak_bytes() - resident) / 2**20, "onnx_mib": model.size_bytes / 2**20}
     inputs = _cast_to_engine(inputs, engine, settings.device)
-    with _sharing(seat):
+    with sharing(seat):
         yield {"stage": "timing", "errors": errors(engine.run(inputs), expected)}
 
     yield READY
@@ -211,9 +212,9 @@ def run_torch(name, settings):
     torch.set_grad_enabled(False)
     precision, seat = _precision(name, settings), settings.seat
     yield {"stage": "running eagerly", "version": str(torch.__version__), "gpu": torch.cuda.get_device_name()}
-    reference = _reference(name, settings)
+    reference = make_reference(name, settings)
     inputs = reference.inputs(_shape(name, settings))
-    with _sharing(seat):
+    with sharing(seat):
         expected = reference.run(inputs)
         model = reference.model.to("cuda", DTYPES[precision])
         for parameter in model.parameters():
@@ -234,7 +235,7 @@ def run_torch(name, settings):
             with sdpa_kernel(_ATTENTION_KERNELS, set_priority=True), place:
                 return runner(*arguments)
 
-        with _sharing(seat):
+        with sharing(seat):
             found = errors(reference.named(call()), expected)
             yield {f"{mode}_errors": found, f"{mode}_s": seat.clock_s() - start}
             yield {f"{mode}_memory_bytes": timing.torch_peak_bytes(call)}

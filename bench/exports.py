@@ -71,7 +71,7 @@ def _write(reference, folder, dynamo):
 def export(name, size, parent, dynamo=False, reference=None):
     """Several processes may ask at once: one exports, and the others wait for it. `reference` saves making one."""
     module = workload(name)
-    if name not in ALL:
+    if name.lower().endswith(".onnx"):
         return Export(Path(name).resolve(), module.PRECISION, module.profile(size), own_folder=False)
     folder = Path(parent) / f"{name}-{size}-{'dynamo' if dynamo else 'traced'}"
     sources = b"".join(Path(file).read_bytes() for file in (module.__file__, inspect.getfile(Reference), __file__))

@@ -1,8 +1,9 @@
 """Times the published architectures by ONNX and by torch.compile(backend="ingot"), on a GPU under a CUDA graph.
 
-Exports and builds run side by side, and the engines are then timed one at a time. The builds share the card while they
-tune; for the best tactics, pass --jobs 1. The exit status is 1 if an operator stays in PyTorch, an error passes 1.5
-times PyTorch's own, or the back end is over 5% slower than the engine from ONNX.
+Both routes get the same build options. Exports and builds run side by side, and have the card alone to tune and to be
+timed. With the --work and --cache of `python -m bench`, its exports and choices are used again. The exit status is 1
+if an operator stays in PyTorch, an error passes 1.5 times PyTorch's own, or the back end is over 5% slower than the
+engine from ONNX.
 """
 
 import argparse
@@ -15,10 +16,15 @@ from typing import Any
 
 from models.published import MODELS
 
+from bench.names import PREPARATION_S
 from bench.published_routes import UNCAPTURED
-from bench.workers import run_all
+from bench.workers import preload, run_all
 
 RATIO_MAX = 1.05
+_LIBRARIES = (
+    *(f"diffusers.models.{kind}" for kind in ("autoencoders", "transformers", "unets")),
+    *("ingot.torch._backend", "spandrel", "transformers.modeling_utils"),
+)
 
 
 def passes(name: str, figures: dict[str, Any], on_gpu: bool) -> bool:
@@ -36,26 +42,35 @@ def _parse() -> argparse.Namespace:
     add("--device", choices=("cpu", "cuda"), default="cuda")
     add("--level", type=int, help="the tuning level")
     add("--work", type=Path, metavar="FOLDER", help="where exports are kept; by default they are deleted")
-    add("--jobs", type=int, help="workloads at once, two processes each; default: all on the GPU, 1 on the CPU")
+    add("--cache", type=Path, help="a timing cache; default: the user's")
+    add("--jobs", type=int, help="workers at once, two for each workload; default: all on the GPU, 1 on the CPU")
     add("--time-limit", type=float, default=900, metavar="SECONDS", help="for a workload's export and builds")
     add("--timing-limit", type=float, default=600, metavar="SECONDS", help="for its timing")
     settings = parser.parse_args()
     if unknown := set(settings.names) - MODELS.keys():
         parser.error(f"there is no workload '{min(unknown)}'")
-    settings.jobs = settings.jobs or (len(MODELS) if settings.device == "cuda" else 1)
+    settings.precision, settings.dynamo = None, False
+    settings.jobs = settings.jobs or (2 * len(MODELS) if settings.device == "cuda" else 1)
     return settings
 
 
 def main() -> int:
     settings = _parse()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    names = sorted(settings.names or MODELS, key=lambda name: -PREPARATION_S.get(name, 0))
+    verdicts: dict[str, bool] = {}
+
+    def print_new(results: dict[tuple[str, str], dict[str, Any]]) -> None:
+        for (worker, name), figures in results.items():
+            if worker == "routes" and name not in verdicts:
+                verdicts[name] = passes(name, figures, settings.device == "cuda")
+                print(json.dumps({"name": name, **figures, "passed": verdicts[name]}), flush=True)
+
+    tasks = [(worker, name) for name in names for worker in ("export", "routes")]
     with tempfile.TemporaryDirectory() as folder:
         settings.work = (settings.work or Path(folder)).resolve()
-        results = run_all([("routes", name) for name in settings.names or MODELS], settings, "bench.published_routes")
-    for (_, name), figures in results.items():
-        figures["passed"] = passes(name, figures, settings.device == "cuda")
-        print(json.dumps({"name": name, **figures}))
-    return int(not all(figures["passed"] for figures in results.values()))
+        run_all(tasks, settings, "bench.published_routes", preload(_LIBRARIES), print_new)
+    return int(not all(verdicts.values()))
 
 
 if __name__ == "__main__":

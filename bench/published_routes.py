@@ -1,46 +1,24 @@
-"""Takes one published architecture through torch.compile(backend="ingot") and through ONNX, in a worker."""
+"""The workers of bench.published: one exports an architecture, and one builds and times it by both routes."""
 
-import concurrent.futures
 import contextlib
 import logging.handlers
-import multiprocessing
-import os
-import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
-from models.published import MODELS, PRECISION, Made
+from models.published import PRECISION
 
-import ingot.torch
+import ingot
 from bench import timing
-from bench.reference import DTYPES, allow_tf32, cast, error_bound, relative_error
+from bench.contenders import export_in_turns, make_reference, sharing, tuning_alone
+from bench.exports import export
+from bench.reference import DTYPES, cast, error_bound, relative_error
+from bench.turns import Turn
 from bench.workers import READY
 
 MIX_TYPES = ("swinir", "hat", "raft")  # they make masks or coordinates in fp32, and need autocast
 UNCAPTURED = ("raft",)  # it copies from the host in each call
-
-
-def _make(name: str, settings: Any) -> Made:
-    """The same weights and inputs in every process."""
-    warnings.simplefilter("ignore")
-    torch.set_grad_enabled(False)
-    allow_tf32(False)
-    torch.manual_seed(0)
-    with torch.device(settings.device):
-        return MODELS[name](settings.size == "full")
-
-
-def _export(name: str, settings: Any, path: Path) -> float:
-    """Writes the model, and its fp32 result beside it. Returns the seconds taken."""
-    os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"  # twelve of these share the card
-    start = time.perf_counter()
-    model, inputs = _make(name, settings)
-    ingot.torch.export(model, tuple(inputs.values()), path, input_names=list(inputs))
-    torch.save(model(*inputs.values()), path.with_suffix(".pt"))
-    return time.perf_counter() - start
 
 
 def _compile(call: Callable[[], torch.Tensor]) -> tuple[torch.Tensor, list[str]]:
@@ -59,42 +37,52 @@ def _best_ms(calls: Sequence[Callable[[], object]], on_gpu: bool) -> list[float]
     return list(map(min, *rounds))
 
 
+def run_export(name: str, settings: Any) -> Iterator[Any]:
+    yield {"stage": "exporting"}
+    export_in_turns(name, make_reference(name, settings), settings)
+
+
 def run_routes(name: str, settings: Any) -> Iterator[Any]:
-    on_gpu, path = settings.device == "cuda", settings.work / name / "model.onnx"
+    warnings.simplefilter("ignore")
+    torch.set_grad_enabled(False)
+    on_gpu, seat = settings.device == "cuda", settings.seat
     precision = PRECISION[name] if on_gpu else "fp32"
-    exporter = concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-    exported = exporter.submit(_export, name, settings, path)
-    exporter.shutdown(wait=False)
+    options = {"precision": precision, "level": settings.level, "cache": settings.cache, "progress": tuning_alone(seat)}
 
     yield {"stage": "running eagerly"}
-    model, inputs = _make(name, settings)
-    model, inputs = model.to(DTYPES[precision]), cast(inputs, precision)
+    reference = make_reference(name, settings)
+    model = reference.model.net.to(settings.device, DTYPES[precision])
+    inputs = cast({key: x.to(settings.device) for key, x in reference.example.items()}, precision)
     mixes = on_gpu and name in MIX_TYPES
 
     def call(runner: Callable[..., torch.Tensor]) -> torch.Tensor:
         with torch.autocast("cuda", DTYPES[precision], cache_enabled=False) if mixes else contextlib.nullcontext():
             return runner(*inputs.values())
 
-    eager = call(model)
-    torch.cuda.empty_cache()
+    with sharing(seat):
+        eager = call(model)
 
     yield {"stage": "compiling"}
-    fast, start = torch.compile(model, backend="ingot", options={"level": settings.level}), time.perf_counter()
-    found, left = _compile(lambda: call(fast))
-    yield {"stage": "exporting", "backend_first_s": time.perf_counter() - start, "left": left}
-    yield {"export_s": exported.result()}
-    expected = torch.load(path.with_suffix(".pt"))
+    fast, start = torch.compile(model, backend="ingot", options=options), seat.clock_s()
+    with seat.holding(Turn.NONE):
+        found, left = _compile(lambda: call(fast))
+    yield {"stage": "waiting for the export", "backend_first_s": seat.clock_s() - start, "left": left}
+    exported = export(name, settings.size, settings.work)
+    expected = exported.expected["output"]
     yield {"error_bound": error_bound(precision, relative_error(eager, expected))}
     yield {"stage": "building", "backend_error": relative_error(found, expected)}
 
-    start = time.perf_counter()
-    engine = ingot.build(path, device=settings.device, precision=precision, io_type=precision, level=settings.level)
+    start = seat.clock_s()
+    with seat.holding(Turn.NONE):
+        engine = ingot.build(exported.model, device=settings.device, io_type=precision, **options)
     given = {each.name: inputs[each.name] for each in engine.inputs}
-    yield {"stage": "capturing", "onnx_build_s": time.perf_counter() - start}
-    yield {"onnx_error": relative_error(*engine.run(given).values(), expected)}
-    calls = [lambda: call(fast), lambda: engine.run(given)]
-    if on_gpu:
-        calls = [calls[0] if name in UNCAPTURED else timing.captured(calls[0]).replay, timing.captured(calls[1]).replay]
+    yield {"stage": "capturing", "onnx_build_s": seat.clock_s() - start}
+    calls: list[Callable[[], object]] = [lambda: call(fast), lambda: engine.run(given)]
+    with sharing(seat):
+        yield {"onnx_error": relative_error(*engine.run(given).values(), expected)}
+        if on_gpu:
+            calls[0] = calls[0] if name in UNCAPTURED else timing.captured(calls[0], warm_ups=1).replay
+            calls[1] = timing.captured(calls[1], warm_ups=0).replay
 
     yield {"stage": "timing"}
     yield READY
