@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-from models import published
+from models import further, published
 from torch import Tensor, nn
 
 from ingot.torch._tracer_mode import TracerMode
@@ -33,15 +33,15 @@ class _Adapted(nn.Module):
 
 
 def workload(name: str) -> SimpleNamespace:
-    examples = {}
+    source, examples = further if name in further.MODELS else published, {}
 
     def build(size: str) -> nn.Module:
-        net, examples[size] = published.MODELS[name](size == "full")
+        net, examples[size] = source.MODELS[name](size == "full")
         return _Adapted(net, name in _MIX_TYPES)
 
     return SimpleNamespace(
-        __file__=published.__file__,
-        PRECISION=published.PRECISION[name],
+        __file__=source.__file__,
+        PRECISION=source.PRECISION[name],
         OUTPUTS=("output",),
         DYNAMIC={},
         FOLDS=False,

@@ -21,5 +21,11 @@ PREPARATION_S = {
     "nafnet": 65,
     "depth_anything": 55,
     "t5_encoder": 20,
+    "qwen3_encoder": 30,
+    "sana_transformer": 40,
+    "dc_ae_decoder": 55,
+    "ltx_decoder": 50,
+    "dat": 85,
+    "mosr": 25,
 }
 ALL = tuple(PREPARATION_S)
