@@ -22,6 +22,8 @@ void *memory_zeroed(const allocator *from, size_t count, size_t item_bytes);
 void memory_free(const allocator *from, void *memory);
 /* A hint that all of this memory will be used, and often. */
 void memory_prefer_large_pages(void *memory, size_t size_bytes);
+/* Gives the system back what the C library's heaps hold free. */
+void memory_trim(void);
 
 /* Many allocations with one lifetime. `(arena){.allocator = a}` is an empty arena. Not thread-safe. */
 typedef struct arena {

@@ -1,5 +1,6 @@
 #include "base/memory.h"
 
+#include <malloc.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -21,4 +22,10 @@ void memory_prefer_large_pages(void *memory, size_t size_bytes) {
     const size_t page_bytes = (size_t)2 << 20, skipped = -(uintptr_t)memory % page_bytes;
     if (size_bytes >= skipped + page_bytes)
         madvise((char *)memory + skipped, (size_bytes - skipped) / page_bytes * page_bytes, MADV_HUGEPAGE);
+}
+
+void memory_trim(void) {
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
 }

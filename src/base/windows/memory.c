@@ -16,3 +16,7 @@ const allocator system_allocator = {system_allocate, system_release, NULL};
 
 /* Large pages take a privilege that users do not have. */
 void memory_prefer_large_pages(UNUSED void *memory, UNUSED size_t size_bytes) {}
+
+void memory_trim(void) {
+    _heapmin();
+}

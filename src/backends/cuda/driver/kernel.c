@@ -156,6 +156,7 @@ static status compile_all(cuda_device *d, compilation *work, size_t count, const
         if (!(failure = report_progress(progress, "compiling kernels", done, count)))
             thread_pool_run(pool, (int64_t)(count - done < batch ? count - done : batch), compile_one, work + done);
     thread_pool_destroy(pool);
+    memory_trim(); /* NVRTC leaves megabytes free in the heap of each thread that ran it */
     status refusal = NULL;
     for (size_t i = 0; i < count; i++) {
         status *kept = ingot_status_code(work[i].failure) == INGOT_UNSUPPORTED ? &refusal : &failure;
