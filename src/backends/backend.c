@@ -10,6 +10,9 @@ void candidates_add(candidates *to, const char *format, ...) {
     va_start(arguments, format);
     int length = vsnprintf(to->configs[to->count], CONFIG_MAX, format, arguments);
     va_end(arguments);
+    for (int i = 0; i < to->count; i++)
+        if (!strcmp(to->configs[i], to->configs[to->count]))
+            return;
     /* A config that was cut short would describe some other choice. */
     to->count += length >= 0 && length < CONFIG_MAX;
 }

@@ -43,7 +43,7 @@ typedef struct candidates {
     char configs[CANDIDATE_MAX][CONFIG_MAX];
 } candidates;
 
-/* Ignored past the limit. */
+/* Ignored past the limit, and if it is there already. */
 PRINTF_LIKE(2, 3) void candidates_add(candidates *to, const char *format, ...);
 
 /* A config is words and KEY=VALUE pairs, between spaces. Gives the key's value, which runs to the next space and is

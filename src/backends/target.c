@@ -16,6 +16,7 @@ target target_cuda(int architecture) {
                     .plain_epilogues = true,
                     .widens_channels = true,
                     .norms_move_rows = true,
+                    .moments_apart_min = 1 << 22, /* a smaller norm takes about as long as one more launch */
                     .attention_masks = true,
                     .stores_half = true,
                     .lays_out_weights = true,

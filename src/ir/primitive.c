@@ -36,6 +36,7 @@ static const primitive primitives[PRIMITIVE_COUNT] = {
     ROW(ATTENTION, "attention", PRIMITIVE_IS_PRODUCT, attention_reference, attention_sample),
     ROW(HOST, "host", PRIMITIVE_IS_OPAQUE, host_reference),
     ROW(STATIC_INPUTS, "parcel", PRIMITIVE_IS_OPAQUE, static_inputs_reference),
+    ROW(MOMENTS, "moments", PRIMITIVE_IS_OPAQUE, moments_reference),
     ROW(RANDOM, "random", DENSE, random_reference),
     ROW(SUPPRESS, "suppress", DENSE, suppress_reference),
     ROW(ROI_ALIGN, "roi_align", DENSE, roi_align_reference),

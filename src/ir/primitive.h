@@ -74,6 +74,9 @@ typedef enum primitive_id {
     /* (dense vectors...): each in turn, from a multiple of STATIC_INPUTS_ALIGNMENT bytes, with any gaps. Only in plans.
      */
     PRIMITIVE_STATIC_INPUTS,
+    /* (x [images, pixels, groups, channels of a group]): [2, images, groups, channels], the mean that a centred NORM
+     * subtracts from each group, and the factor by which it then multiplies. Only in plans. */
+    PRIMITIVE_MOMENTS,
     /* (state of two int64, a key and a run's number): fp32 noise. See ir/philox.h. */
     PRIMITIVE_RANDOM,
     /* (boxes [images, boxes, 1 or labels, 4] as two opposite corners, scores [images, rows, boxes, labels], the overlap

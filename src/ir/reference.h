@@ -24,6 +24,7 @@ REFERENCE(gather_reference);
 REFERENCE(scatter_reference);
 REFERENCE(reduce_reference);
 REFERENCE(norm_reference);
+REFERENCE(moments_reference);
 REFERENCE(softmax_reference);
 REFERENCE(scan_reference);
 REFERENCE(sort_reference);

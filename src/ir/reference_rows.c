@@ -70,16 +70,35 @@ REFERENCE(reduce_reference) {
     return NULL;
 }
 
+static double norm_spread_of(const norm_attributes *how, const tensor *x, const shape *row, double mean) {
+    double squares = 0;
+    FOR_EACH_POINT (at, row) {
+        double deviation = tensor_get(x, at).f - mean;
+        squares += deviation * deviation;
+    }
+    return norm_spread(how, squares / (double)shape_elements(row));
+}
+
+REFERENCE(moments_reference) {
+    rows split = rows_of(&inputs->shape, 1 << 1 | 1 << 3);
+    FOR_EACH_POINT (start, &split.starts) {
+        tensor x = tensor_from(inputs, start);
+        double mean = reduce_row(REDUCE_MEAN, &x, &split.row).f,
+               spread = norm_spread_of(&how->norm, &x, &split.row, mean);
+        for (int64_t channel = 0; channel < inputs->shape.dims[3]; channel++) {
+            tensor_set(result, (int64_t[]){0, start[0], start[2], channel}, (scalar){.f = mean});
+            tensor_set(result, (int64_t[]){1, start[0], start[2], channel}, (scalar){.f = 1 / spread});
+        }
+    }
+    return NULL;
+}
+
 REFERENCE(norm_reference) {
     rows split = rows_of(&inputs->shape, how->norm.axes);
     FOR_EACH_POINT (start, &split.starts) {
         tensor x = tensor_from(inputs, start), y = tensor_from(result, start);
-        double mean = how->norm.centred ? reduce_row(REDUCE_MEAN, &x, &split.row).f : 0, squares = 0;
-        FOR_EACH_POINT (at, &split.row) {
-            double deviation = tensor_get(&x, at).f - mean;
-            squares += deviation * deviation;
-        }
-        double spread = norm_spread(&how->norm, squares / (double)shape_elements(&split.row));
+        double mean = how->norm.centred ? reduce_row(REDUCE_MEAN, &x, &split.row).f : 0;
+        double spread = norm_spread_of(&how->norm, &x, &split.row, mean);
         FOR_EACH_POINT (at, &split.row) {
             tensor_set(&y, at, (scalar){.f = (tensor_get(&x, at).f - mean) / spread});
         }

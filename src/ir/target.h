@@ -22,6 +22,9 @@ typedef struct target {
     bool plain_epilogues; /* epilogues have no range tests, gathers or integers, so what has them is stored first */
     bool widens_channels; /* layers of an awkward width are faster with zero channels that align their rows */
     bool norms_move_rows; /* a norm reads shifted or partitioned rows as fast as any others */
+    /* From this many elements, a group norm beside a product is two steps, its moments and a map, so that the products
+     * can take them in; 0 for never. */
+    int64_t moments_apart_min;
     bool attention_masks; /* attention may have a mask apart from its bias, with a summary of its tiles */
 
     /* Memory. */

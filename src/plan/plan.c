@@ -129,6 +129,8 @@ static status emit_all(planner *p) {
         for (const pending_output *output = facts_of(p, n)->outputs; output; output = output->next)
             TRY(planner_write(p, output->value, &output->target));
     }
+    if (p->options->target.moments_apart_min && !p->options->unfused)
+        TRY(planner_split_group_norms(p));
     if (p->options->target.overlaps_steps && p->plan->borrows_weights)
         TRY(planner_advance_weight_steps(p));
     if (p->options->target.copies_static_inputs)

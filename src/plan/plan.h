@@ -69,7 +69,8 @@ typedef struct step {
     int result_count;
     view *results;
     struct executable *body;
-    node *value; /* what `output` holds; valid while the graph lives. NULL for copies of inputs, which come first */
+    node *value; /* what `output` holds; valid while the graph lives. NULL for moments, and for copies of inputs, which
+                    come first */
     bool allows_tf32;
     bool allows_half_sums; /* an fp16 convolution or matmul may make short runs of its sum in fp16 */
     bool borrows_weights;  /* a convolution or matmul whose second operand is borrowed, scaled, or unpacked to bytes */

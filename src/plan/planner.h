@@ -124,6 +124,9 @@ MUST_USE status planner_write(planner *p, node *n, const view *target);
 /* static_inputs.c */
 MUST_USE status planner_copy_static_inputs(planner *p);
 
+/* moments.c */
+MUST_USE status planner_split_group_norms(planner *p);
+
 /* weight_steps.c */
 MUST_USE status planner_advance_weight_steps(planner *p);
 

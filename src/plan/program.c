@@ -91,13 +91,16 @@ static const affine *leading_address(const program *p) {
     return leading;
 }
 
-void program_simplify_loops(program *p) {
-    const affine *leading = leading_address(p);
+void program_order_loops(const program *p, const affine *by, int *order) {
     double keys[LOOP_MAX];
-    int order[LOOP_MAX];
     for (int i = 0; i < p->loop_count; i++)
-        keys[i] = leading->strides[i] ? (double)abs_i64(leading->strides[i]) : (double)ELEMENTS_MAX;
+        keys[i] = by->strides[i] ? (double)abs_i64(by->strides[i]) : (double)ELEMENTS_MAX;
     sort_falling(p->loop_count, keys, order);
+}
+
+void program_simplify_loops(program *p) {
+    int order[LOOP_MAX];
+    program_order_loops(p, leading_address(p), order);
     arrange_loops(p, order, false);
 }
 

@@ -87,6 +87,8 @@ typedef struct program {
 int64_t program_points(const program *p);
 /* Of a map's program: equal only for those that differ in nothing but which buffers they use. */
 digest program_digest(const program *p);
+/* Lists the loops by their strides in an address, outermost first. */
+void program_order_loops(const program *p, const affine *by, int *order);
 /* Drops the instructions that the last does not need. */
 void program_prune(program *p);
 /* Puts the loops of a program with no product in the store's memory order, and joins those that can be. */
@@ -109,4 +111,17 @@ static inline instruction *program_second_store(const program *p) {
         if (instruction_writes(&p->instructions[i]))
             return &p->instructions[i];
     return NULL;
+}
+
+/* Of a row step's program. */
+static inline instruction *program_row(const program *p) {
+    instruction *row = p->instructions;
+    while (row->kind != INSTRUCTION_ROW)
+        row++;
+    return row;
+}
+
+/* Whether it is a load with no guard and no index. */
+static inline bool instruction_is_plain_load(const instruction *i) {
+    return i->kind == INSTRUCTION_LOAD && i->operands[0] == NO_OPERAND && i->operands[1] == NO_OPERAND;
 }

@@ -140,9 +140,7 @@ static void find_row_scale(machine *m, const scalar *given, scalar *room) {
 
 static status run_rows(machine *m, const step *s, arena *scratch) {
     const program *p = m->program;
-    int row_at = 0;
-    while (p->instructions[row_at].kind != INSTRUCTION_ROW)
-        row_at++;
+    const int row_at = (int)(program_row(p) - p->instructions);
     int64_t length = 1;
     for (int i = 0; i < p->loop_count; i++)
         length *= p->loops[i].reduced ? p->loops[i].size : 1;

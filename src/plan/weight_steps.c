@@ -34,6 +34,12 @@ static bool reads_only_weights(search *s, const step *of) {
     return !s->found;
 }
 
+/* Whether a tactic is likely to take the step and the one before it as a run. */
+static bool may_join_the_one_before(const step *s) {
+    const bool is_statistic = s->op && (s->op->id == PRIMITIVE_MOMENTS || s->op->id == PRIMITIVE_NORM);
+    return is_statistic ? s[-1].kind == STEP_PRODUCT : s->kind == STEP_PRODUCT && s[-1].kind == STEP_MAP;
+}
+
 status planner_advance_weight_steps(planner *p) {
     search s = {p, ARENA_NEW(&p->scratch, bool, p->buffers.count)};
     TRY_ALLOC(s.holds_activations);
@@ -48,6 +54,8 @@ status planner_advance_weight_steps(planner *p) {
                         p->buffers.items[moved.output.buffer].size_bytes > SMALL_STEP_BYTES;
         size_t lead = is_large ? LARGE_STEP_LEAD : SMALL_STEP_LEAD;
         size_t to = i - first_free > lead ? i - lead : first_free;
+        while (to > first_free && may_join_the_one_before(&steps[to]))
+            to--;
         memmove(steps + to + 1, steps + to, (i - to) * sizeof *steps);
         steps[to] = moved;
         first_free = to + 1;

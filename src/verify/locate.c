@@ -59,7 +59,8 @@ static status judge_window(search *s, node *const *values, size_t first, size_t 
     placed_plan exact;
     status failure = probe_compute(&s->probe, values + first, count, &exact);
     for (size_t i = 0; i < count && !failure && !s->found; i++)
-        failure = judge_step(s, first + i, exact.outputs[i]);
+        failure = s->stepped.executable->plan->steps[first + i].value ? judge_step(s, first + i, exact.outputs[i])
+                                                                      : placed_plan_run(&s->stepped, first + i, 1);
     placed_plan_release(&exact);
     return failure;
 }
@@ -74,7 +75,7 @@ static status judge_steps(search *s) {
     TRY(placed_plan_run(&s->stepped, 0, copies));
     int64_t size_bytes = 0;
     for (size_t first = copies, i = first; i < p->step_count && !s->found; i++) {
-        values[i] = p->steps[i].value;
+        values[i] = p->steps[i].value ? p->steps[i].value : values[i - 1]; /* a norm's moments are no node's value */
         size_bytes += node_elements(values[i]) * dtype_size(values[i]->type);
         if (size_bytes < WINDOW_BYTES && i + 1 < p->step_count)
             continue;

@@ -159,7 +159,8 @@ static int vector_of(const epilogue *e, int access) {
         varies |= stride_along(at, e->column_loops[i]) != 0;
     if (stride_along(at, innermost) != 1)
         return varies;
-    int64_t multiples = VECTOR_MAX | at->offset | size_of(e, innermost);
+    int64_t multiples =
+        VECTOR_MAX | at->offset | (!access && e->padded_columns ? e->padded_columns : size_of(e, innermost));
     for (int i = 0; i < e->step->program.loop_count; i++)
         multiples |= i == innermost ? 0 : at->strides[i];
     return 1 << __builtin_ctzll((uint64_t)multiples);
@@ -295,7 +296,7 @@ static void print_instructions(const epilogue *e, text *to) {
         else if (i->kind == INSTRUCTION_LOAD)
             print_load(e, access, to);
         else if (i->kind == INSTRUCTION_STORE)
-            text_print(to, "kept[i] = %s", names[0]);
+            text_print(to, "made.kept[i] = %s", names[0]);
         else
             cuda_print_apply(to, p, i, (const char *[]){names[0], names[1], names[2]}, true);
         access += i->kind == INSTRUCTION_LOAD || i->kind == INSTRUCTION_STORE;
@@ -305,50 +306,60 @@ static void print_instructions(const epilogue *e, text *to) {
 
 static void print_store(const epilogue *e, text *to) {
     const program *p = &e->step->program;
-    text_print(to,
-               "template <int W> INLINE void epilogue_store(const epilogue_arguments &e, const Row &row, bool inside,"
-               " int column, const Columns<W> &columns, const Loaded<W> &loaded, const float *product,"
-               " const float *gate) {\n    %s values[W];\n%s#pragma unroll\n    for (int i = 0; i < W; i++) {\n",
-               cuda_instruction_type(p, &p->instructions[p->instruction_count - 1]),
-               program_second_store(p) ? "    float kept[W];\n" : "");
+    static const char operands[] =
+        "const Columns<W> &columns, const Loaded<W> &loaded, const float *product, const float *gate";
+    text_print(
+        to,
+        "template <int W> struct Results {\n    %s values[W];\n%s};\n"
+        "template <int W> INLINE Results<W> epilogue_compute(const epilogue_arguments &e, const Row &row, %s) {\n"
+        "    Results<W> made;\n#pragma unroll\n    for (int i = 0; i < W; i++) {\n",
+        cuda_instruction_type(p, &p->instructions[p->instruction_count - 1]),
+        program_second_store(p) ? "    float kept[W];\n" : "", operands);
     print_instructions(e, to);
-    text_print(to, "        values[i] = v%d;\n    }\n", p->instruction_count - 1);
+    text_print(
+        to,
+        "        made.values[i] = v%d;\n    }\n    return made;\n}\n"
+        "template <int W> INLINE Results<W> epilogue_store(const epilogue_arguments &e, const Row &row, bool inside,"
+        " int column, %s) {\n    const Results<W> made = epilogue_compute<W>(e, row, columns, loaded, product, "
+        "gate);\n",
+        p->instruction_count - 1, operands);
     for (int access = 0; access < e->access_count; access++)
         if (is_store(e, access))
-            text_print(to,
-                       "    %s_columns<Access%d, W>(e.accesses[%d], row.at%d, column, inside ? e.columns : 0, %s);\n",
-                       !access && cuda_saturating_store(p) ? "saturate" : "store", access, access, access,
-                       access ? "kept" : "values");
+            text_print(
+                to, "    %s_columns<Access%d, W>(e.accesses[%d], row.at%d, column, inside ? e.columns : 0, made.%s);\n",
+                !access && cuda_saturating_store(p) ? "saturate" : "store", access, access, access,
+                access ? "kept" : "values");
     if (p->store.watch)
-        text_print(to, "    watch_columns<Access0, W>(e, column, inside ? e.columns : 0, values);\n");
-    text_print(to, "}\n");
+        text_print(to, "    watch_columns<Access0, W>(e, column, inside ? e.columns : 0, made.values);\n");
+    text_print(to, "    return made;\n}\n");
 }
 
-static void print_epilogue(const epilogue *e, text *to) {
-    text_print(to, "#include \"codegen/epilogue.cuh\"\n");
+void epilogue_bind(const epilogue *e, epilogue_arguments *arguments, text *source, kernel_call *call) {
+    const program *p = &e->step->program;
+    *arguments = e->arguments;
+    for (int access = e->stores_nothing; access < e->access_count; access++)
+        call->fields[call->field_count++] =
+            (kernel_field){&arguments->accesses[access].address,
+                           {access ? e->loads[access]->buffer : p->store.buffer,
+                            address_of(e, access)->offset * dtype_size(type_of(e, access))}};
+    if (p->store.watch)
+        call->fields[call->field_count++] = (kernel_field){&arguments->watch_slot, location_of_watch(p)};
     for (int access = 0; access < e->access_count; access++)
-        print_access(e, access, to);
-    print_row(e, to);
-    print_loads(e, false, to);
-    print_loads(e, true, to);
-    print_biases(e, to);
-    print_prefetch(e, to);
-    print_store(e, to);
+        print_access(e, access, source);
+    print_row(e, source);
+    print_loads(e, false, source);
+    print_loads(e, true, source);
+    print_biases(e, source);
+    print_prefetch(e, source);
+    print_store(e, source);
 }
 
 status epilogue_append_fused(sequence *to, const epilogue *e, epilogue_arguments *arguments, const char *name,
                              text *source, kernel_call call) {
-    const program *p = &e->step->program;
-    kernel_field fields[FUSED_FIELDS_MAX + EPILOGUE_ACCESSES + 1];
+    kernel_field fields[FUSED_FIELDS_MAX + EPILOGUE_FIELDS_MAX];
     call.fields = memcpy(fields, call.fields, (size_t)call.field_count * sizeof *fields);
-    *arguments = e->arguments;
-    for (int access = 0; access < e->access_count; access++)
-        fields[call.field_count++] = (kernel_field){&arguments->accesses[access].address,
-                                                    {access ? e->loads[access]->buffer : p->store.buffer,
-                                                     address_of(e, access)->offset * dtype_size(type_of(e, access))}};
-    if (p->store.watch)
-        fields[call.field_count++] = (kernel_field){&arguments->watch_slot, location_of_watch(p)};
-    print_epilogue(e, source);
+    text_print(source, "#include \"codegen/epilogue.cuh\"\n");
+    epilogue_bind(e, arguments, source, &call);
     TRY(cuda_kernel_request(to->with->device, name, source, (int)call.grid.shared_bytes, &call.kernel));
     to->launch.code = cuda_kernel_key(call.kernel);
     return sequence_append_kernel(to, &call);

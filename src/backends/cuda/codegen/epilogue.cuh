@@ -5,7 +5,8 @@
 //   Loaded<W> epilogue_load<W>(arguments, row, column)           the rest, such as a residual
 //   void epilogue_bias<W>(arguments, column, product, gate)      what the accumulators start from, if STARTS_FROM_BIAS
 //   void epilogue_prefetch(arguments, row, column)               asks for the latter in L2
-//   void epilogue_store<W>(arguments, row, column, columns, loaded, product, gate)
+//   Results<W> epilogue_compute<W>(arguments, row, columns, loaded, product, gate)      with its `values` unrounded
+//   Results<W> epilogue_store<W>(arguments, row, inside, column, columns, loaded, product, gate)      and stores them
 //
 // They are apart so that a kernel can issue loads long before it needs them. Columns past the last are skipped.
 #pragma once

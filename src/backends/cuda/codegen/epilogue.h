@@ -25,6 +25,8 @@ typedef struct epilogue {
     int row_loops[EPILOGUE_ROW_LOOPS], row_coordinates[EPILOGUE_ROW_LOOPS], column_loops[EPILOGUE_COLUMN_LOOPS];
     int access_count;
     const instruction *loads[EPILOGUE_ACCESSES]; /* by access, with a second store; the first, the store's, is NULL */
+    int64_t padded_columns; /* if not 0, the kernel stores this many, of which those past the program's are its own */
+    bool stores_nothing;    /* its output is private to a run, and gets a null address */
     bool holds_scalars;
     int biases[2]; /* the accesses that the product and the gate start from; 0 for none */
 } epilogue;
@@ -37,7 +39,11 @@ void epilogue_start_from_bias(epilogue *e);
 /* For a kernel that calls epilogue_row only after its pdl_wait: has that load what is the same for all columns. */
 void epilogue_hold_scalars(epilogue *e);
 
-enum { FUSED_FIELDS_MAX = 6 };
+/* An epilogue's own fields; and those of a call, which may have two more epilogues. */
+enum { EPILOGUE_FIELDS_MAX = EPILOGUE_ACCESSES + 1, FUSED_FIELDS_MAX = 6 + 2 * EPILOGUE_FIELDS_MAX };
+
+/* Fills in `arguments`, adds their fields to the call's, which has room, and prints the epilogue. */
+void epilogue_bind(const epilogue *e, epilogue_arguments *arguments, text *source, kernel_call *call);
 
 /* Appends `call`, with the kernel `name` compiled for this epilogue, and `arguments` as the epilogue's part of its own.
  * `source` is as for cuda_kernel_request. The call has at most FUSED_FIELDS_MAX fields. */

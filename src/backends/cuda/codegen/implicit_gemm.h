@@ -12,6 +12,7 @@ typedef struct implicit_gemm {
     int64_t clips, result[3];                       /* images, height, width */
     int taps[3], strides[3], dilations[3], pads[3]; /* along those */
     epilogue epilogue;
+    const struct product_run *run; /* NULL unless the kernel does other steps too */
 } implicit_gemm;
 
 /* False unless the step is a 16-bit or quantised product with weights, K innermost, and an epilogue that can be fused.

@@ -53,3 +53,34 @@ INLINE void store_if(bool stores, Piece *to, const Piece &piece) {
         asm volatile(IF_OPERAND(0, "st.global.b8 [%1], %2")::"r"((int)stores), "l"(to), "r"(words[0]));
     }
 }
+
+// The same for two or four words of shared memory.
+template <int WORDS>
+INLINE Pack<uint32_t, WORDS> shared_load_if(bool loads, uint32_t address) {
+    Pack<uint32_t, WORDS> got = {};
+    uint32_t *words = got.items;
+    if constexpr (WORDS == 4)
+        asm volatile(IF_OPERAND(4, "ld.shared.v4.b32 {%0, %1, %2, %3}, [%5]")
+                     : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
+                     : "r"((int)loads), "r"(address)
+                     : "memory");
+    else
+        asm volatile(IF_OPERAND(2, "ld.shared.v2.b32 {%0, %1}, [%3]")
+                     : "+r"(words[0]), "+r"(words[1])
+                     : "r"((int)loads), "r"(address)
+                     : "memory");
+    return got;
+}
+
+template <int WORDS>
+INLINE void shared_store_if(bool stores, uint32_t address, const Pack<uint32_t, WORDS> &piece) {
+    const uint32_t *words = piece.items;
+    if constexpr (WORDS == 4)
+        asm volatile(IF_OPERAND(0, "st.shared.v4.b32 [%1], {%2, %3, %4, %5}")::"r"((int)stores), "r"(address),
+                     "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+                     : "memory");
+    else
+        asm volatile(IF_OPERAND(0, "st.shared.v2.b32 [%1], {%2, %3}")::"r"((int)stores), "r"(address), "r"(words[0]),
+                     "r"(words[1])
+                     : "memory");
+}

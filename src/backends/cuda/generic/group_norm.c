@@ -1,4 +1,6 @@
-/* The tactic for norms over the pixels of channels-last images and over groups of their channels. */
+/* The tactic for norms over the pixels of channels-last images and over groups of their channels, and for
+ * their moments. */
+#include "backends/cuda/generic/moments.h"
 #include "backends/cuda/generic/row.h"
 #include "base/arith.h"
 #include "plan/step.h"
@@ -60,8 +62,34 @@ static void sort_loops(images *of) {
     }
 }
 
+static bool is_moments(const step *s) {
+    return s->op && s->op->id == PRIMITIVE_MOMENTS;
+}
+
+/* The norm that has these moments, whose results are never stored. NULL when out of memory. */
+static const step *norm_of_moments(const step *moments, arena *memory) {
+    const view *x = moments->operands;
+    step norm = {STEP_ROW, primitive_get(PRIMITIVE_NORM), moments->attributes};
+    program *p = &norm.program;
+    *p = (program){.instruction_count = 2, .store = {x->buffer, x->type, {x->offset}}};
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        if (x->shape.dims[axis] > 1) {
+            p->store.at.strides[p->loop_count] = x->strides[axis];
+            p->loops[p->loop_count++] = (loop){x->shape.dims[axis], axis % 2};
+        }
+    const instruction both[] = {{INSTRUCTION_LOAD,
+                                 INGOT_FLOAT32,
+                                 {NO_OPERAND, NO_OPERAND, NO_OPERAND},
+                                 .buffer = x->buffer,
+                                 .stored = x->type,
+                                 .at = p->store.at},
+                                {INSTRUCTION_ROW, INGOT_FLOAT32, {0, NO_OPERAND, NO_OPERAND}}};
+    return (p->instructions = arena_copy(memory, both, sizeof both)) ? arena_copy(memory, &norm, sizeof norm) : NULL;
+}
+
 static bool find_images(const step *s, arena *memory, images *out) {
-    if (s->kind != STEP_ROW || s->op->id != PRIMITIVE_NORM || s->program.loop_count < 2 ||
+    s = is_moments(s) ? norm_of_moments(s, memory) : s;
+    if (!s || s->kind != STEP_ROW || s->op->id != PRIMITIVE_NORM || s->program.loop_count < 2 ||
         program_second_store(&s->program))
         return false;
     *out = (images){.program = s->program, .rows = row_loops_of(s, &s->program)};
@@ -119,7 +147,7 @@ static void propose_choices(const preparation *with, const step *s, const images
         tiling t = seen[i] = complete(with, of, choices[i]);
         /* One launch is no use on a large tensor if it leaves most of the GPU idle. */
         bool starved = of->count * t.slabs * t.splits < STARVED_BLOCKS && step_bytes(s) > SMALL_STEP_BYTES;
-        bool is_new = t.groups && !(starved && choices[i].launches == 1);
+        bool is_new = t.groups && !((starved || is_moments(s)) && choices[i].launches == 1);
         for (size_t j = 0; j < i; j++)
             is_new &= seen[j].groups != t.groups || seen[j].splits != t.splits || seen[j].launches != t.launches ||
                       seen[j].blocks != t.blocks;
@@ -166,7 +194,7 @@ static status build(sequence *to, const step *s, const char *config) {
                                  config_setting(config, "blocks", 0)});
     if (!t.groups)
         return unsuited("a group does not fit a block");
-    bool one_launch = t.launches == 1;
+    bool one_launch = t.launches == 1 && !is_moments(s);
     int team_bits = 0;
     while (t.groups << (team_bits + 1) <= THREADS)
         team_bits++;
@@ -183,13 +211,16 @@ static status build(sequence *to, const step *s, const char *config) {
     generator_number(&g, "team_size_bits", team_bits);
     generator_number(&g, "split_count", t.splits);
     generator_number(&g, "pixel_count", of.pixels);
-    generator_pointer(&g, "workspace", sequence_reserve(to, t.splits > 1 ? blocks * t.groups * STATE_BYTES : 0));
+    const location summaries = sequence_reserve(to, one_launch && t.splits == 1 ? 0 : blocks * t.groups * STATE_BYTES);
+    generator_pointer(&g, "workspace", summaries);
     int phase = generator_number(&g, "phase", one_launch ? PHASE_SUMMARISE | PHASE_APPLY : PHASE_SUMMARISE);
     print_functors(&g, &of);
     g.shared_bytes = (int)max_i64((int64_t)block_threads(&t) * of.lanes * STATE_BYTES,
                                   spreading_bytes(&to->with->device->target, &t, blocks));
     TRY(generator_compile(&g, "generic/group_norm"));
     TRY(generator_launch(&g, blocks, block_threads(&t), one_launch && t.splits > 1 ? (int)t.splits : 0));
+    if (is_moments(s))
+        return moments_append_merge(to, s, summaries, t.splits);
     g.numbers[phase] = PHASE_APPLY;
     return one_launch ? NULL : generator_launch(&g, blocks, block_threads(&t), 0);
 }

@@ -152,7 +152,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) generic_gro
                 of_threads[(lane_groups[l] * (depth - 1) + member) * group_size + channel + l] = states[l];
         __syncthreads();
         total = merge_groups(of_threads, depth * group_size, groups, team_bits);
-        if (leads && splits > 1)
+        if (leads && (splits > 1 || !(phase(a) & PHASE_APPLY)))
             partials[led_group * splits + split] = total;
         if (!(phase(a) & PHASE_APPLY))
             return;

@@ -42,9 +42,7 @@ static bool lies_inside(const row_loops *rows, int a, int b) {
 }
 
 row_loops row_loops_of(const step *s, const program *p) {
-    row_loops rows = {.step = s, .program = p, .row = p->instructions, .row_count = 1, .row_length = 1};
-    while (rows.row->kind != INSTRUCTION_ROW)
-        rows.row++;
+    row_loops rows = {.step = s, .program = p, .row = program_row(p), .row_count = 1, .row_length = 1};
     rows.read = largest_prologue_load(p, rows.row);
     for (int n = 0; n < p->loop_count; n++) {
         int at = n;

@@ -11,6 +11,9 @@
 //   RESIDENT   if not 0, the weights of all this many stages stay in shared memory, and the block keeps to its columns.
 //   GATED      half of each warp's columns come from the product's second half, and reach the epilogue as the gate.
 //   HALF_SUMS  the sum over a stage, or with a halo over 16 channels of it, is made in fp16.
+//
+// With a prologue (codegen/product_run.cuh), each thread transforms the pieces of a halo that it has loaded.
+#include "codegen/product_run.cuh"
 #include "sm80/gemm.cuh"
 
 using given::TILE_H, given::TILE_W, given::BLOCKS, given::WARP_N, given::WARPS_M, given::WARPS_N, given::CHUNK,
@@ -35,10 +38,12 @@ static_assert(STAGES >= 2 && STAGES * A_BYTES + (RESIDENT ? RESIDENT : STAGES) *
 
 struct Tile {
     int column, x, y, frame, clip;
+    uint32_t row_tile;
     // Columns vary fastest, so that blocks running together share activations in L2.
     INLINE Tile(const mma_gemm_arguments &p, uint32_t index) {
         index = p.backwards ? p.tile_count - 1 - index : index;
         column = take_remainder(index, p.column_tiles) * STORED_N * WARPS_N;
+        row_tile = index;
         x = take_remainder(index, p.x.tiles) * TILE_W;
         y = take_remainder(index, p.y.tiles) * TILE_H;
         frame = take_remainder(index, p.t.tiles);
@@ -82,6 +87,25 @@ INLINE void load_weights(const mma_gemm_arguments &p, const Tile &tile, uint32_t
                      from + ((int64_t)source * p.weights_pitch + row / TILE_N * p.channels), column < columns);
     }
 }
+
+#ifdef HAS_PROLOGUE
+INLINE void transform_halo(const mma_gemm_arguments &p, const run_arguments &r, const Tile &tile, uint32_t step,
+                           uint32_t stage) {
+    static_assert(HALO);
+    const int channel = take_remainder(step, p.chunks) * CHUNK + threadIdx.x % PIECES * 8;
+    const uint32_t frame = input_position(p.t, tile.frame, step), left = tile.x - p.x.pad, top = tile.y - p.y.pad;
+    const uint32_t height = channel < p.channels && frame < r.frames ? r.height : 0;
+    const Prologue<8> prologue(r, height ? tile.clip * r.frames + frame : 0, channel);
+    cp_async_wait<STAGES - 2>();
+#pragma unroll 1
+    for (uint32_t pixel = threadIdx.x / PIECES; pixel < BOX_PIXELS; pixel += LOADED_ROWS) {
+        const uint32_t across = pixel % BOX_W,
+                       at = stage + pixel * ROW_BYTES + swizzled_bytes<PIECES>(across, threadIdx.x % PIECES);
+        shared_store_if(top + pixel / BOX_W < height && left + across < r.width, at,
+                        prologue(shared_load_if<4>(true, at)));
+    }
+}
+#endif
 
 // Runs STAGES - 1 stages ahead of the multiplication.
 struct Loader {
@@ -184,7 +208,7 @@ struct Warp {
     }
 
     // The epilogue's loads run AHEAD rows in front of its stores.
-    INLINE void finish(const mma_gemm_arguments &p, const Tile &tile) const {
+    INLINE void finish(const mma_gemm_arguments &p, const run_arguments *run, const Tile &tile) const {
         constexpr int ROWS = 2 * BLOCKS, AHEAD = GROUPS * sizeof(Loaded<W>) <= 32 ? 4 : 1;
         const epilogue_arguments &e = p.epilogue;
         const int column = first_column(tile);
@@ -192,6 +216,7 @@ struct Warp {
         Loaded<W> loaded[ROWS][GROUPS];
         Row rows[ROWS];
         bool inside[ROWS];
+        Follower<W, ROWS, GROUPS> follower;
 #pragma unroll
         for (int group = 0; group < GROUPS; group++)
             columns[group] = epilogue_columns<W>(e, column + group * GROUP);
@@ -208,15 +233,18 @@ struct Warp {
                 float product[W], gate[W];
                 take_columns<W>(acc[i / 2], group * GROUP / 8, i % 2, product);
                 take_columns<W>(acc[i / 2], (group * GROUP + WARP_N - STORED_N) / 8, i % 2, gate);
-                epilogue_store<W>(e, rows[i], inside[i], column + group * GROUP, columns[group], loaded[i][group],
-                                  product, gate);
+                follower.take(i, group, inside[i],
+                              epilogue_store<W>(e, rows[i], STORES_PRODUCT && inside[i], column + group * GROUP,
+                                                columns[group], loaded[i][group], product, gate));
             }
         }
+        follower.finish(e, run, rows, inside, {tile.row_tile, column, (int)threadIdx.x / 32 % WARPS_M, WARPS_M});
     }
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-    sm80_gemm(const __grid_constant__ mma_gemm_arguments p) {
+    sm80_gemm(const __grid_constant__ KernelArguments<mma_gemm_arguments> arguments) {
+    const mma_gemm_arguments &p = arguments.own;
     extern __shared__ __align__(128) uint8_t dynamic_shared[];
     constexpr int ACROSS = ONE_ROW ? WARPS_M : TILE_W / 16;
     const uint32_t a_start = (uint32_t)__cvta_generic_to_shared(dynamic_shared), b_start = a_start + STAGES * A_BYTES;
@@ -235,6 +263,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         warp.prefetch_epilogue(p, Tile(p, index));
 #pragma unroll 1
         for (uint32_t step = 0; step < p.steps; step++, stage = stage + 1 == STAGES ? 0 : stage + 1) {
+#ifdef HAS_PROLOGUE
+            transform_halo(p, arguments.run, Tile(p, index), step, a_start + stage * A_BYTES);
+#endif
             cp_async_wait<STAGES - 2>();
             __syncthreads();
             // Two warps share a tensor core. One starts its loads while the other multiplies.
@@ -246,6 +277,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
                     loader.load_next(p);
             });
         }
-        warp.finish(p, Tile(p, index));
+        warp.finish(p, run_of(arguments), Tile(p, index));
     }
 }

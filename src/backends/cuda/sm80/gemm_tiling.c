@@ -36,6 +36,23 @@ static bool warps_suit(const implicit_gemm *problem, const mma_tiling *t) {
     return t->blocks && accumulators + problem->epilogue.step->allows_half_sums * accumulators / 2 <= ACCUMULATORS_MAX;
 }
 
+bool mma_tiling_allows_halo(const implicit_gemm *problem) {
+    return implicit_gemm_has_halo(problem, HALO_TAPS_MAX);
+}
+
+run_tiling mma_run_tiling(const mma_tiling *t) {
+    return (run_tiling){{1, t->height, t->width}, t->columns, t->warps_m};
+}
+
+static bool run_suits(const product_run *run, const mma_tiling *t) {
+    /* A prologue works on halos. */
+    if (run->map && !t->halo)
+        return false;
+    /* A norm's rows are in one warp, and so the block's others would have no columns. */
+    const run_tiling shares = mma_run_tiling(t);
+    return (!run->norm || t->warps_n == 1) && product_run_suits(run, &shares);
+}
+
 static bool tile_suits(const implicit_gemm *problem, const mma_tiling *t) {
     /* The widths that the swizzle serves. */
     if (t->chunk != 16 && t->chunk != 32 && t->chunk != 64)
@@ -44,13 +61,15 @@ static bool tile_suits(const implicit_gemm *problem, const mma_tiling *t) {
     if (t->width == 16 * t->blocks * t->warps_m)
         return !t->halo;
     return t->width && t->width % 16 == 0 && t->warps_m % (t->width / 16) == 0 &&
-           (!t->halo || implicit_gemm_has_halo(problem, HALO_TAPS_MAX));
+           (!t->halo || mma_tiling_allows_halo(problem));
 }
 
 bool mma_tiling_complete(const implicit_gemm *problem, const target *gpu, mma_tiling *t) {
     if (!warps_suit(problem, t) || !tile_suits(problem, t))
         return false;
     t->height = 16 * t->blocks * t->warps_m / t->width;
+    if (problem->run && !run_suits(problem->run, t))
+        return false;
     t->chunks = ceil_div(problem->images.shape.dims[1], t->chunk);
     t->steps = t->chunks * implicit_gemm_taps(problem) / inner_taps(problem, t);
     t->column_tiles = ceil_div(problem->stored_columns, t->columns * t->warps_n / (problem->epilogue.gated ? 2 : 1));

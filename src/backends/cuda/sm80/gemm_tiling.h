@@ -1,7 +1,7 @@
 /* Ways to tile a product for sm80/gemm.cu, which explains the terms, and a guess at their speed. */
 #pragma once
 
-#include "backends/cuda/codegen/implicit_gemm.h"
+#include "backends/cuda/codegen/product_run.h"
 
 typedef struct mma_tiling {
     bool halo;
@@ -17,6 +17,8 @@ typedef struct mma_tiling {
     int64_t chunks, steps, column_tiles, tiles;
 } mma_tiling;
 
+bool mma_tiling_allows_halo(const implicit_gemm *problem);
+run_tiling mma_run_tiling(const mma_tiling *t);
 /* False if the tiling does not suit the problem or does not fit. */
 bool mma_tiling_complete(const implicit_gemm *problem, const target *gpu, mma_tiling *t);
 /* How many blocks to launch, for a completed tiling. */

@@ -13,13 +13,16 @@ static int64_t stride_bytes(const view *images, int axis) {
 }
 
 /* The kernels keep the strides inside an image, and a column's weights, in 32 bits. */
-bool mma_product_of(const preparation *how, const step *s, implicit_gemm *out) {
-    if (!implicit_gemm_of(how, s, out) || out->weights_pitch > INT32_MAX)
-        return false;
-    const view *images = &out->images;
-    return max_i64(stride_bytes(images, image_axis(images, 1)), stride_bytes(images, image_axis(images, 2))) <=
+bool mma_product_fits(const implicit_gemm *problem) {
+    const view *images = &problem->images;
+    return problem->weights_pitch <= INT32_MAX &&
+           max_i64(stride_bytes(images, image_axis(images, 1)), stride_bytes(images, image_axis(images, 2))) <=
                INT32_MAX &&
-           out->clips * out->result[0] <= INT32_MAX / 2;
+           problem->clips * problem->result[0] <= INT32_MAX / 2;
+}
+
+bool mma_product_of(const preparation *how, const step *s, implicit_gemm *out) {
+    return implicit_gemm_of(how, s, out) && mma_product_fits(out);
 }
 
 bool mma_product_proposed(const preparation *how, const step *s, implicit_gemm *out) {
@@ -49,12 +52,17 @@ mma_gemm_arguments mma_product_arguments(const implicit_gemm *problem) {
                                 .weights_pitch = (int32_t)problem->weights_pitch};
 }
 
+void mma_product_print_types(const implicit_gemm *problem, text *source) {
+    const step *s = problem->epilogue.step;
+    cuda_print_type(source, "Element", problem->images.type);
+    product_print_types(source, s);
+    PRINT_CONSTANTS(source, {"GATED", problem->epilogue.gated}, {"HALF_SUMS", s->allows_half_sums});
+}
+
 status mma_product_append(sequence *to, const implicit_gemm *problem, const char *name, text *source, cuda_grid grid,
                           mma_gemm_arguments *a) {
     const step *s = problem->epilogue.step;
     kernel_field fields[] = {{&a->input, location_of(&s->operands[0])}, {&a->weights, location_of(&s->operands[1])}};
-    cuda_print_type(source, "Element", problem->images.type);
-    product_print_types(source, s);
-    PRINT_CONSTANTS(source, {"GATED", problem->epilogue.gated}, {"HALF_SUMS", s->allows_half_sums});
+    mma_product_print_types(problem, source);
     return epilogue_append_fused(to, &problem->epilogue, &a->epilogue, name, source, KERNEL_CALL(grid, *a, fields));
 }

@@ -1,15 +1,20 @@
-/* The tactic for sm90/gemm.cu. Its configs are the tilings of gemm_tiling.c. */
+/* The tactics for sm90/gemm.cu. Their configs are the tilings of gemm_tiling.c. */
 #include "backends/cuda/sm90/gemm_tiling.h"
 #include "base/arith.h"
 
-static bool accepts(const preparation *how, const step *s, implicit_gemm *problem) {
-    return how->device->target.has_wgmma && implicit_gemm_of(how, s, problem);
+static bool accepts(const preparation *how, const step *s, product_run *run) {
+    return how->device->target.has_wgmma && product_run_of(how, s, run);
 }
 
 static void propose(const preparation *how, const step *s, candidates *out) {
-    implicit_gemm problem;
-    if (accepts(how, s, &problem))
-        gemm_tiling_propose(&problem, &how->device->target, out);
+    product_run run;
+    if (!accepts(how, s, &run))
+        return;
+    gemm_tiling hinted = gemm_tiling_parse(out->hint ? out->hint : "");
+    product_run_limit(&run, out);
+    if (gemm_tiling_complete(&run.problem, &how->device->target, &hinted))
+        candidates_add(out, "%s", out->hint);
+    gemm_tiling_propose(&run.problem, &how->device->target, out);
 }
 
 static tensor_map_layout activations_layout(const implicit_gemm *problem, const gemm_tiling *t) {
@@ -72,17 +77,28 @@ static gemm_arguments fixed_arguments(const implicit_gemm *problem, const gemm_t
     };
 }
 
+/* Of each thread, beside two consumers. Those that run a prologue hold its loads. */
+static int producer_registers(const implicit_gemm *problem, const gemm_tiling *t) {
+    return !problem->run || !problem->run->map ? 24 : t->blocks * t->columns / 2 > 128 ? 56 : 72;
+}
+
+static int consumer_registers(const implicit_gemm *problem, const gemm_tiling *t) {
+    return (GEMM_POOLED_REGISTERS - producer_registers(problem, t)) / 2;
+}
+
 /* As many steps of the epilogue's loads as the registers that the accumulators leave can hold. */
 static int steps_ahead(const implicit_gemm *problem, const gemm_tiling *t) {
     enum {
         SHARING_REGISTERS = 168,  /* a thread's, when two blocks of 192 threads share a multiprocessor */
         MAIN_LOOP_REGISTERS = 44, /* for descriptors, rings and the tile's position */
+        FOLLOWER_REGISTERS = 16,  /* for the first sums of a run's moments */
         AHEAD_MAX = 16
     };
     const epilogue *e = &problem->epilogue;
-    int registers = t->occupancy == 1 ? GEMM_CONSUMER_REGISTERS : SHARING_REGISTERS;
+    int registers = t->occupancy == 1 ? consumer_registers(problem, t) : SHARING_REGISTERS;
     int accumulators = t->blocks * t->columns / 2, addresses = 4 * t->blocks * (1 + e->row_load_count);
-    int spare = registers - accumulators - addresses - 4 * e->column_load_bytes - MAIN_LOOP_REGISTERS;
+    int spare = registers - accumulators - addresses - 4 * e->column_load_bytes - MAIN_LOOP_REGISTERS -
+                (problem->run ? FOLLOWER_REGISTERS : 0);
     return (int)max_i64(1, min_i64(spare / max_i64(4L * e->row_load_bytes, 1), AHEAD_MAX));
 }
 
@@ -91,16 +107,17 @@ static int block_threads(const gemm_tiling *t) {
 }
 
 static void print_constants(const implicit_gemm *problem, const gemm_tiling *t, text *to) {
-    PRINT_CONSTANTS(to, {"TILE_B", t->tile[0]}, {"TILE_H", t->tile[1]}, {"TILE_W", t->tile[2]}, {"TILE_N", t->columns},
-                    {"BLOCKS", t->blocks}, {"CONSUMERS", t->consumers}, {"A_STAGES", t->a_stages},
-                    {"B_STAGES", t->b_stages}, {"CLUSTER", t->cluster}, {"LAG", t->lag},
-                    {"AHEAD", steps_ahead(problem, t)},
-                    {"GROWTH", problem->epilogue.row_load_bytes <= (int)sizeof(float) ? 2 : 1},
-                    {"HALO_TAPS_H", t->halo ? problem->taps[1] : 1}, {"HALO_TAPS_W", t->halo ? problem->taps[2] : 1},
-                    {"CLIPS", problem->images.shape.rank == 5}, {"LAST_BYTES", gemm_last_bytes(problem, t)},
-                    {"HALO", t->halo}, {"COOPERATIVE", t->cooperative}, {"PERMUTED", gemm_permutes(problem)},
-                    {"GATED", problem->epilogue.gated}, {"RESIDENT", t->resident}, {"BLOCKS_PER_SM", t->occupancy},
-                    {"SPLIT_K", t->splits}, {"THREADS", block_threads(t)}, {"SHARED_BYTES", t->shared_bytes});
+    PRINT_CONSTANTS(
+        to, {"TILE_B", t->tile[0]}, {"TILE_H", t->tile[1]}, {"TILE_W", t->tile[2]}, {"TILE_N", t->columns},
+        {"BLOCKS", t->blocks}, {"CONSUMERS", t->consumers}, {"A_STAGES", t->a_stages}, {"B_STAGES", t->b_stages},
+        {"CLUSTER", t->cluster}, {"LAG", t->lag}, {"AHEAD", steps_ahead(problem, t)},
+        {"GROWTH", problem->epilogue.row_load_bytes <= (int)sizeof(float) ? 2 : 1},
+        {"HALO_TAPS_H", t->halo ? problem->taps[1] : 1}, {"HALO_TAPS_W", t->halo ? problem->taps[2] : 1},
+        {"CLIPS", problem->images.shape.rank == 5}, {"LAST_BYTES", gemm_last_bytes(problem, t)}, {"HALO", t->halo},
+        {"COOPERATIVE", t->cooperative}, {"PERMUTED", gemm_permutes(problem)}, {"GATED", problem->epilogue.gated},
+        {"RESIDENT", t->resident}, {"BLOCKS_PER_SM", t->occupancy}, {"SPLIT_K", t->splits},
+        {"THREADS", block_threads(t)}, {"SHARED_BYTES", t->shared_bytes},
+        {"PRODUCER_REGISTERS", producer_registers(problem, t)}, {"CONSUMER_REGISTERS", consumer_registers(problem, t)});
     const step *s = problem->epilogue.step;
     product_print_types(to, s);
     sm90_print_wgmma_mixed(to, s->operands[0].type, s->operands[1].type, t->columns);
@@ -108,24 +125,30 @@ static void print_constants(const implicit_gemm *problem, const gemm_tiling *t, 
 
 static status build(sequence *to, const step *s, const char *config) {
     const target *gpu = &to->with->device->target;
-    implicit_gemm problem;
+    product_run run;
+    const implicit_gemm *problem = &run.problem;
     gemm_tiling t = gemm_tiling_parse(config);
-    if (!accepts(to->with, s, &problem) || !gemm_tiling_complete(&problem, gpu, &t))
+    if (!accepts(to->with, s, &run) || !gemm_tiling_complete(problem, gpu, &t))
         return unsuited("not a product that suits this tiling");
-    gemm_arguments a = fixed_arguments(&problem, &t);
-    a.backwards = step_goes_backwards(to->with, s);
-    a.waits_for_weights = step_follows_its_weights(to->with, s);
-    tensor_map_layout activations = activations_layout(&problem, &t), weights = weights_layout(&problem, &t);
-    kernel_field fields[] = {{&a.activations, location_of(&s->operands[0]), &activations},
-                             {&a.weights, location_of(&s->operands[1]), &weights}};
+    struct {
+        gemm_arguments own;
+        run_arguments run;
+    } a = {fixed_arguments(problem, &t)};
+    a.own.backwards = step_goes_backwards(to->with, run.product);
+    a.own.waits_for_weights = step_follows_its_weights(to->with, run.product);
+    tensor_map_layout activations = activations_layout(problem, &t), weights = weights_layout(problem, &t);
+    kernel_field fields[] = {{&a.own.activations, location_of(&problem->images), &activations},
+                             {&a.own.weights, location_of(&run.product->operands[1]), &weights}};
     /* A tiling that was chosen for a larger GPU may need more blocks than this one holds at once. */
-    int64_t blocks = gemm_block_count(&problem, to->with->device->multiprocessors, &t);
-    cuda_grid grid = cuda_grid_of(blocks ? blocks : gemm_block_count(&problem, gpu->multiprocessors, &t),
+    int64_t blocks = gemm_block_count(problem, to->with->device->multiprocessors, &t);
+    cuda_grid grid = cuda_grid_of(blocks ? blocks : gemm_block_count(problem, gpu->multiprocessors, &t),
                                   block_threads(&t), t.shared_bytes, t.cluster * t.splits);
     text source = {.allocator = to->with->device->allocator};
-    print_constants(&problem, &t, &source);
-    return epilogue_append_fused(to, &problem.epilogue, &a.epilogue, "sm90/gemm", &source,
-                                 KERNEL_CALL(grid, a, fields));
+    print_constants(problem, &t, &source);
+    const run_tiling shares = gemm_run_tiling(&t);
+    return product_run_append(to, &run, &shares, &a.own.epilogue, &a.run, "sm90/gemm", &source,
+                              KERNEL_CALL(grid, a, fields));
 }
 
 SEQUENCE_TACTIC(sm90_gemm, "cuda.hopper_product", propose, build);
+RUN_TACTIC(sm90_gemm_run, "cuda.hopper_product_norm", product_run_claim, propose, build);

@@ -18,11 +18,15 @@
 //   CLIPS        the convolution is 3-D. The images are a clip's frames, and each tap in time is fetched on its own.
 //   LAST_BYTES   of the last 64 channels, only this much of each row is multiplied. The rest is padding.
 //   GATED        half the tile's columns come from the product's second half, and reach the epilogue as the gate.
+//
+// With a prologue (codegen/product_run.cuh), the producer warpgroup's other two warps transform each halo in place
+// once it has landed, and only then is its stage full.
+#include "codegen/product_run.cuh"
 
 using given::Accumulator, given::TILE_B, given::TILE_H, given::TILE_W, given::TILE_N, given::BLOCKS, given::CONSUMERS,
     given::A_STAGES, given::B_STAGES, given::CLUSTER, given::SPLIT_K, given::LAG, given::AHEAD, given::GROWTH,
     given::HALO_TAPS_H, given::HALO_TAPS_W, given::LAST_BYTES, given::BLOCKS_PER_SM, given::THREADS,
-    given::SHARED_BYTES;
+    given::SHARED_BYTES, given::PRODUCER_REGISTERS, given::CONSUMER_REGISTERS;
 constexpr bool HALO = given::HALO, COOPERATIVE = given::COOPERATIVE, RESIDENT = given::RESIDENT,
                PERMUTED = given::PERMUTED, CLIPS = given::CLIPS, GATED = given::GATED;
 
@@ -34,6 +38,13 @@ constexpr int A_STAGE_BYTES = round_up(A_BYTES, SWIZZLE_BYTES);
 constexpr int B_STAGE_BYTES = TILE_N * ROW_BYTES;
 constexpr int READER_WARPS = COOPERATIVE ? 4 * CONSUMERS : 4;
 constexpr bool ALTERNATING = CONSUMERS == 2 && !COOPERATIVE;
+
+#ifdef HAS_PROLOGUE
+constexpr int TRANSFORMERS = WARPGROUP - GEMM_PRODUCER_THREADS;
+static_assert(HALO && CONSUMERS == 2 && SPLIT_K == 1);
+#else
+constexpr int TRANSFORMERS = 0;
+#endif
 
 constexpr int CLUSTER_BLOCKS = CLUSTER * SPLIT_K;
 
@@ -50,7 +61,7 @@ static_assert(!HALO || (TILE_B == 1 && TILE_H % 8 == 0 && TILE_W % 8 == 0), "a h
 static_assert(LAST_BYTES % 32 == 0 && LAST_BYTES <= ROW_BYTES, "wgmma takes 16 channels at a time");
 static_assert(SPLIT_K == 1 || (CLUSTER == 1 && !RESIDENT && !ALTERNATING), "split-K has one tile to a block");
 static_assert(SPLIT_K == 1 || same_type<Accumulator, float>);
-static_assert(SWIZZLE_BYTES + A_STAGES * (A_STAGE_BYTES + 16) + B_STAGES * (B_STAGE_BYTES + 16) <= SHARED_BYTES);
+static_assert(SWIZZLE_BYTES + A_STAGES * (A_STAGE_BYTES + 24) + B_STAGES * (B_STAGE_BYTES + 16) <= SHARED_BYTES);
 
 #define SPLIT (int)(blockIdx.x % SPLIT_K)
 #define FIRST_CHANNEL (SPLIT * CHUNK)
@@ -75,10 +86,14 @@ struct Shared {
     INLINE uint32_t b_empty(uint32_t stage) const {
         return b_full(B_STAGES + stage);
     }
+    INLINE uint32_t a_landed(uint32_t stage) const {
+        return TRANSFORMERS ? b_empty(B_STAGES + stage) : a_full(stage);
+    }
 };
 
 struct Tile {
     int column, x, y, image, clip;
+    uint32_t row_tile;
 };
 
 // Columns vary fastest, so that blocks running together share activations in L2.
@@ -86,7 +101,7 @@ INLINE Tile tile_at(const gemm_arguments &p, uint32_t index) {
     Tile tile;
     index = p.backwards ? p.tile_count - 1 - index : index;
     tile.column = take_remainder(index, p.tiles_n) * STORED_N;
-    index = index * CLUSTER + blockIdx.x % CLUSTER;
+    tile.row_tile = index = index * CLUSTER + blockIdx.x % CLUSTER;
     tile.x = take_remainder(index, p.tiles_w) * TILE_W;
     tile.y = take_remainder(index, p.tiles_h) * TILE_H;
     tile.image = (CLIPS ? take_remainder(index, p.tiles_t) : index) * TILE_B;
@@ -120,7 +135,7 @@ INLINE void produce_activations(const gemm_arguments &p, Shared shared) {
                 for (int i = 0; i < (HALO ? 1 : p.taps_h); i++)
                     for (int j = 0; j < (HALO ? 1 : p.taps_w); j++, ring.advance()) {
                         mbarrier_wait(shared.a_empty(ring.stage), ring.parity ^ 1);
-                        fetch_activations(p, shared.a(ring.stage), shared.a_full(ring.stage), tile, channel,
+                        fetch_activations(p, shared.a(ring.stage), shared.a_landed(ring.stage), tile, channel,
                                           x + j * p.dilation_w, y + i * p.dilation_h, t);
                     }
     }
@@ -153,8 +168,53 @@ INLINE void produce_weights(const gemm_arguments &p, Shared shared) {
     }
 }
 
+#ifdef HAS_PROLOGUE
+// A thread has four channels of every fourth pixel. Padding stays zero.
+INLINE void transform_halo(const Prologue<4> &prologue, uint32_t stage, int left, int top, uint32_t width,
+                           uint32_t height) {
+    constexpr int PIXELS = A_BYTES / ROW_BYTES, ROW_THREADS = CHUNK / 4, STEP = TRANSFORMERS / ROW_THREADS, UNROLL = 4;
+    const uint32_t own = threadIdx.x % TRANSFORMERS / ROW_THREADS;
+    const uint32_t own_bytes = own * ROW_BYTES + (threadIdx.x % ROW_THREADS * 8 ^ own * 16);
+#pragma unroll 1
+    for (uint32_t first = 0; first < PIXELS; first += STEP * UNROLL) {
+        Prologue<4>::Piece pieces[UNROLL];
+        auto address = [&](int u) { return stage + (first + u * STEP) * ROW_BYTES + (own_bytes ^ u * STEP % 8 * 16); };
+#pragma unroll
+        for (int u = 0; u < UNROLL; u++)
+            pieces[u] = shared_load_if<2>(first + u * STEP + own < PIXELS, address(u));
+#pragma unroll
+        for (int u = 0; u < UNROLL; u++) {
+            const uint32_t pixel = first + u * STEP + own;
+            shared_store_if(pixel < PIXELS && left + pixel % HALO_W < width && top + pixel / HALO_W < height,
+                            address(u), prologue(pieces[u]));
+        }
+    }
+}
+
+INLINE void transform_activations(const gemm_arguments &p, const run_arguments &r, Shared shared) {
+    Ring<A_STAGES> ring;
+    pdl_wait();
+    for (int index = blockIdx.x / CLUSTER_BLOCKS; index < p.tile_count; index += gridDim.x / CLUSTER_BLOCKS) {
+        const Tile tile = tile_at(p, index);
+        for (int chunk = 0; chunk < p.channels; chunk += CHUNK)
+            for (int t = 0; t < time_taps(p); t++, ring.advance()) {
+                const int channel = chunk + threadIdx.x % (CHUNK / 4) * 4;
+                const uint32_t frame = CLIPS ? tile.image * p.stride_t - p.pad_t + t * p.dilation_t : tile.image;
+                const bool exists = frame < r.frames && (!CLIPS || tile.clip < p.clips);
+                const Prologue<4> prologue(r, exists ? tile.clip * r.frames + frame : 0, channel);
+                mbarrier_wait(shared.a_landed(ring.stage), ring.parity);
+                transform_halo(prologue, shared.a(ring.stage), tile.x - p.pad_w, tile.y - p.pad_h,
+                               exists && channel < p.channels ? r.width : 0, r.height);
+                fence_proxy_async();
+                mbarrier_arrive_if(true, shared.a_full(ring.stage));
+            }
+    }
+}
+#endif
+
 struct Consumer {
     const gemm_arguments &p;
+    const run_arguments *run_steps;
     const Shared shared;
     const int number, warp, lane;
     Ring<A_STAGES> a_ring;
@@ -329,6 +389,7 @@ struct Consumer {
         if (SPLIT_K > 1)
             add_across_splits();
 
+        Follower<W, 2 * BLOCKS, GROUPS> follower;
 #pragma unroll
         for (int step = 0; step < STEPS; step++) {
             const int block = step % BLOCKS, group = step / BLOCKS;
@@ -339,11 +400,15 @@ struct Consumer {
                 float product[W], gate[W];
                 take_columns<W>(acc[block], group * GROUP / 8, half, product);
                 take_columns<W>(acc[block], (group * GROUP + TILE_N - STORED_N) / 8, half, gate);
-                epilogue_store<W>(e, rows[block][half], inside[block][half] && finishes(group), column + group * GROUP,
-                                  columns[group], loaded[step][half], product, gate);
+                const bool stores = STORES_PRODUCT && inside[block][half] && finishes(group);
+                follower.take(2 * block + half, group, inside[block][half],
+                              epilogue_store<W>(e, rows[block][half], stores, column + group * GROUP, columns[group],
+                                                loaded[step][half], product, gate));
             }
             load(step ? AHEAD + 1 + (step - 1) * GROWTH : AHEAD, step ? GROWTH : 1);
         }
+        follower.finish(e, run_steps, &rows[0][0], &inside[0][0],
+                        {tile.row_tile, column, COOPERATIVE ? 4 * number + warp : warp, READER_WARPS});
     }
 
     INLINE void run() {
@@ -367,14 +432,17 @@ struct Consumer {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-    sm90_gemm(const __grid_constant__ gemm_arguments p) {
+    sm90_gemm(const __grid_constant__ KernelArguments<gemm_arguments> arguments) {
+    const gemm_arguments &p = arguments.own;
     const Shared shared = {shared_start()};
     const int warp = warp_index(), lane = threadIdx.x % 32;
     pdl_launch_dependents();
     if (warp == 4 * CONSUMERS + 1)
         tensor_map_prefetch(p.weights);
     if (threadIdx.x < A_STAGES) {
-        mbarrier_init(shared.a_full(threadIdx.x), 1);
+        mbarrier_init(shared.a_landed(threadIdx.x), 1);
+        if (TRANSFORMERS)
+            mbarrier_init(shared.a_full(threadIdx.x), TRANSFORMERS);
         mbarrier_init(shared.a_empty(threadIdx.x), READER_WARPS);
     }
     if (threadIdx.x < B_STAGES) {
@@ -386,11 +454,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
 
     if (warp >= 4 * CONSUMERS) {
         if (CONSUMERS == 2)
-            setmaxnreg_dec<GEMM_PRODUCER_REGISTERS>();
+            setmaxnreg_dec<PRODUCER_REGISTERS>();
         if (warp == 4 * CONSUMERS && lane == 0)
             produce_activations(p, shared);
         else if (warp == 4 * CONSUMERS + 1 && lane == 0)
             produce_weights(p, shared);
+#ifdef HAS_PROLOGUE
+        else if (warp > 4 * CONSUMERS + 1)
+            transform_activations(p, arguments.run, shared);
+#endif
         __syncwarp();
         if (SPLIT_K > 1)
             cluster_sync();
@@ -399,8 +471,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
             cluster_sync();
     } else {
         if (CONSUMERS == 2)
-            setmaxnreg_inc<GEMM_CONSUMER_REGISTERS>();
-        Consumer{p, shared, warp / 4, warp % 4, lane}.run();
+            setmaxnreg_inc<CONSUMER_REGISTERS>();
+        Consumer{p, run_of(arguments), shared, warp / 4, warp % 4, lane}.run();
         if (CLUSTER_BLOCKS > 1)
             cluster_sync();
     }

@@ -91,6 +91,23 @@ static bool cluster_suits(const implicit_gemm *problem, const gemm_tiling *t) {
     return t->cluster == 1 && !t->resident && t->occupancy == 1 && t->consumers == 1 + t->cooperative;
 }
 
+run_tiling gemm_run_tiling(const gemm_tiling *t) {
+    return (run_tiling){{t->tile[0], t->tile[1], t->tile[2]}, t->columns, block_rows(t) / 16};
+}
+
+static bool has_prologue(const implicit_gemm *problem) {
+    return problem->run && problem->run->map;
+}
+
+static bool run_suits(const implicit_gemm *problem, const gemm_tiling *t) {
+    /* A prologue works on halos, in the warps that a whole producer warpgroup has to spare. */
+    if (has_prologue(problem) && (!t->halo || t->consumers < 2))
+        return false;
+    /* What follows the epilogue needs all of a warp's columns. */
+    const run_tiling shares = gemm_run_tiling(t);
+    return !problem->run || (t->splits == 1 && product_run_suits(problem->run, &shares));
+}
+
 static int64_t weight_stages(const implicit_gemm *problem) {
     return ceil_div(problem->images.shape.dims[1], CHUNK) * implicit_gemm_taps(problem);
 }
@@ -105,7 +122,7 @@ int64_t gemm_block_count(const implicit_gemm *problem, int multiprocessors, cons
 }
 
 bool gemm_tiling_complete(const implicit_gemm *problem, const target *gpu, gemm_tiling *t) {
-    if (!tile_suits(problem, t) || !warps_suit(t) || !cluster_suits(problem, t) ||
+    if (!tile_suits(problem, t) || !warps_suit(t) || !cluster_suits(problem, t) || !run_suits(problem, t) ||
         !gemm_block_count(problem, gpu->multiprocessors, t) || (t->resident && weight_stages(problem) > STAGES_MAX))
         return false;
     t->blocks = rows_of(t) / block_rows(t);
@@ -117,8 +134,10 @@ bool gemm_tiling_complete(const implicit_gemm *problem, const target *gpu, gemm_
         t->b_stages = (int)weight_stages(problem);
         t->a_stages = (int)min_i64((free_bytes - t->b_stages * b_bytes) / a_bytes, STAGES_MAX / 2);
     } else {
-        /* A halo lasts for all its taps, so few are needed, and the weights get the rest. */
-        t->a_stages = !t->halo ? (int)min_i64(free_bytes / (a_bytes + b_bytes), STAGES_MAX) : taps > 3 ? 2 : 3;
+        /* A halo lasts for all its taps, so few are needed, and the weights get the rest. A prologue holds one more. */
+        t->a_stages = !t->halo                             ? (int)min_i64(free_bytes / (a_bytes + b_bytes), STAGES_MAX)
+                      : taps > 3 && !has_prologue(problem) ? 2
+                                                           : 3;
         t->b_stages = (int)min_i64((free_bytes - t->a_stages * a_bytes) / b_bytes, STAGES_MAX);
     }
     t->shared_bytes = overhead_bytes + t->a_stages * a_bytes + t->b_stages * b_bytes;
@@ -158,7 +177,8 @@ static const struct {
     double exposed_epilogue[2]; /* the share that cooperating consumers fail to hide, without a halo and with one */
     double launch, consumer_start, cluster_start, split_k_start; /* cycles */
     double shared_slowdown;                                      /* of a block that shares its multiprocessor */
-} rates = {38, 90, 135, 32, 1500, 300, 600, 16, {0.7, 0.6}, 1500, 500, 800, 2500, 1.1};
+    double transformed_bytes;                                    /* by a prologue, in a cycle */
+} rates = {38, 90, 135, 32, 1500, 300, 600, 16, {0.7, 0.6}, 1500, 500, 800, 2500, 1.1, 6};
 
 /* In clock cycles. A stage takes as long as its slowest resource. */
 static double estimate(const implicit_gemm *problem, const target *gpu, const gemm_tiling *t) {
@@ -168,6 +188,7 @@ static double estimate(const implicit_gemm *problem, const target *gpu, const ge
     double stage =
         fmax(rows * columns / rates.stage_outputs, rates.latency / (t->a_stages * (t->halo ? taps : 1) * t->occupancy));
     stage = fmax(stage, (read_bytes + a_bytes + b_fetched) / rates.shared_bytes);
+    stage = fmax(stage, has_prologue(problem) ? a_bytes / rates.transformed_bytes : 0);
     stage = fmax(fmax(stage, rates.issuing), (a_bytes + b_fetched) / rates.arriving_bytes);
 
     int64_t tiles = round_up(gemm_row_tile_count(problem, t), t->cluster) * gemm_tile_count(problem, t, 3) * t->splits;

@@ -1,7 +1,7 @@
 /* Ways to tile a product for sm90/gemm.cu, which explains the terms, and a guess at their speed. */
 #pragma once
 
-#include "backends/cuda/codegen/implicit_gemm.h"
+#include "backends/cuda/codegen/product_run.h"
 #include "backends/cuda/sm90/sm90.h"
 
 typedef struct gemm_tiling {
@@ -24,6 +24,7 @@ int64_t gemm_row_tile_count(const implicit_gemm *problem, const gemm_tiling *til
 /* How much of a row of the last 64 channels is multiplied. */
 int gemm_last_bytes(const implicit_gemm *problem, const gemm_tiling *tiling);
 
+run_tiling gemm_run_tiling(const gemm_tiling *tiling);
 /* How many blocks to launch; 0 if the tiling does not suit. */
 int64_t gemm_block_count(const implicit_gemm *problem, int multiprocessors, const gemm_tiling *tiling);
 
