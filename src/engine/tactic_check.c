@@ -86,6 +86,15 @@ static void add_others(probes *p) {
         add(p, ir_unary(g, OP_EXP, input(p, INGOT_FLOAT32, SHAPE(100 + i))));
 }
 
+/* Large enough for the planner to split the norm, so that both convolutions can take a part of it. */
+static void add_normed_convs(probes *p) {
+    graph *g = p->g;
+    const conv_attributes how = {{1, 1}, {1, 1}, {1, 1}, {1, 1}, 1};
+    node *x = ir_conv(g, images(p, 8, 130, 131), weights(p, INGOT_FLOAT16, SHAPE(128, 8, 3, 3)), &how);
+    node *normed = ir_norm(g, ir_reshape(g, x, SHAPE(2, 32, 4, 130, 131)), 1 << 2 | 1 << 3 | 1 << 4, true, 1e-5);
+    add_conv(p, ir_reshape(g, normed, x->shape), SHAPE(96, 128, 3, 3), 1, 1);
+}
+
 static node *floats(probes *p, shape of) {
     return input(p, INGOT_FLOAT32, of);
 }
@@ -161,6 +170,7 @@ static status survey_probes(checking *c) {
     p.g->origin = "tactic check";
     add_products(&p);
     add_others(&p);
+    add_normed_convs(&p);
     add_detection(&p);
     add_signals(&p);
     add_quantized(&p, &r->device->target);

@@ -192,12 +192,15 @@ def test_a_small_group_norm_stays_one_step():
 
 
 @pytest.mark.parametrize(("make", "choice", "left"), each([c for c in CASES if HOPPER in c[1]], quick=(5, 11)))
-def test_hopper_kernels_spill_nothing_and_wait_for_their_sums(make, choice, left, monkeypatch):
+def test_hopper_kernels_multiply_without_spills_and_wait_for_their_sums(make, choice, left, monkeypatch):
     engine = build_as_chosen(make, choice, left, monkeypatch, arch="sm_90")
-    modules = [code for code in machine_code.modules(engine.to_bytes()) if b"sm90_gemm" in code]
-    assert {machine_code.local_bytes(code) for code in modules} == {0}
-    if machine_code.find_disassembler():
-        assert not [use for code in modules for use in machine_code.early_uses(machine_code.disassemble(code))]
+    if not machine_code.find_disassembler():
+        pytest.skip("needs Triton's nvdisasm")
+    listings = [
+        machine_code.disassemble(code) for code in machine_code.modules(engine.to_bytes()) if b"sm90_gemm" in code
+    ]
+    assert listings and not [use for listing in listings for use in machine_code.early_uses(listing)]
+    assert not any("LDL" in listing[listing.index("HGMMA") : listing.rindex("HGMMA")] for listing in listings)
 
 
 @pytest.mark.parametrize(

@@ -91,14 +91,12 @@ static int steps_ahead(const implicit_gemm *problem, const gemm_tiling *t) {
     enum {
         SHARING_REGISTERS = 168,  /* a thread's, when two blocks of 192 threads share a multiprocessor */
         MAIN_LOOP_REGISTERS = 44, /* for descriptors, rings and the tile's position */
-        FOLLOWER_REGISTERS = 16,  /* for the first sums of a run's moments */
         AHEAD_MAX = 16
     };
     const epilogue *e = &problem->epilogue;
     int registers = t->occupancy == 1 ? consumer_registers(problem, t) : SHARING_REGISTERS;
     int accumulators = t->blocks * t->columns / 2, addresses = 4 * t->blocks * (1 + e->row_load_count);
-    int spare = registers - accumulators - addresses - 4 * e->column_load_bytes - MAIN_LOOP_REGISTERS -
-                (problem->run ? FOLLOWER_REGISTERS : 0);
+    int spare = registers - accumulators - addresses - 4 * e->column_load_bytes - MAIN_LOOP_REGISTERS;
     return (int)max_i64(1, min_i64(spare / max_i64(4L * e->row_load_bytes, 1), AHEAD_MAX));
 }
 

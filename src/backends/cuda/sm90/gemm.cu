@@ -175,18 +175,28 @@ INLINE void transform_halo(const Prologue<4> &prologue, uint32_t stage, int left
     constexpr int PIXELS = A_BYTES / ROW_BYTES, ROW_THREADS = CHUNK / 4, STEP = TRANSFORMERS / ROW_THREADS, UNROLL = 4;
     const uint32_t own = threadIdx.x % TRANSFORMERS / ROW_THREADS;
     const uint32_t own_bytes = own * ROW_BYTES + (threadIdx.x % ROW_THREADS * 8 ^ own * 16);
+    auto address = [&](uint32_t first, int u) {
+        return stage + (first + u * STEP) * ROW_BYTES + (own_bytes ^ u * STEP % 8 * 16);
+    };
+    Prologue<4>::Piece pieces[UNROLL];
+#pragma unroll
+    for (int u = 0; u < UNROLL; u++)
+        pieces[u] = shared_load_if<2>(true, address(0, u));
 #pragma unroll 1
     for (uint32_t first = 0; first < PIXELS; first += STEP * UNROLL) {
-        Prologue<4>::Piece pieces[UNROLL];
-        auto address = [&](int u) { return stage + (first + u * STEP) * ROW_BYTES + (own_bytes ^ u * STEP % 8 * 16); };
+        Prologue<4>::Piece made[UNROLL];
 #pragma unroll
-        for (int u = 0; u < UNROLL; u++)
-            pieces[u] = shared_load_if<2>(first + u * STEP + own < PIXELS, address(u));
+        for (int u = 0; u < UNROLL; u++) {
+            const Prologue<4>::Piece piece = pieces[u];
+            pieces[u] =
+                shared_load_if<2>(first + (UNROLL + u) * STEP + own < PIXELS, address(first + UNROLL * STEP, u));
+            made[u] = prologue(piece);
+        }
 #pragma unroll
         for (int u = 0; u < UNROLL; u++) {
             const uint32_t pixel = first + u * STEP + own;
             shared_store_if(pixel < PIXELS && left + pixel % HALO_W < width && top + pixel / HALO_W < height,
-                            address(u), prologue(pieces[u]));
+                            address(first, u), made[u]);
         }
     }
 }
@@ -234,7 +244,7 @@ struct Consumer {
     // A row outside the result gets the addresses of one inside, to load from.
     INLINE bool find_row(const Tile &tile, int block, int half, Row &row) const {
         constexpr int ACROSS = HALO ? TILE_W / 8 : 1;
-        int at = block_number(block), r = 16 * warp + 8 * half + lane / 4, flat = 64 * at + r;
+        uint32_t at = block_number(block), r = 16 * warp + 8 * half + threadIdx.x % 32 / 4, flat = 64 * at + r;
         int x = tile.x + (HALO ? at % ACROSS * 8 + r % 8 : flat % TILE_W);
         int y = tile.y + (HALO ? at / ACROSS * 8 + r / 8 : flat / TILE_W % TILE_H);
         int image = tile.image + (HALO ? 0 : flat / (TILE_W * TILE_H));
