@@ -63,6 +63,9 @@ typedef struct skinny_gemm_arguments {
     int32_t waits_for_weights;
 } skinny_gemm_arguments;
 
+/* A consumer of mlp.cu has what the producer's warpgroup leaves, by whether there are two or three. */
+enum { MLP_REGISTERS_OF_TWO = 240, MLP_REGISTERS_OF_THREE = 160, MLP_PACK_THREADS = 256 };
+
 /* Warpgroups: two that mix values, one that scores, and the producer. */
 enum { WIDE_THREADS = 4 * WARPGROUP };
 

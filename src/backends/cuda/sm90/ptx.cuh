@@ -130,12 +130,25 @@ INLINE void tma_load_multicast(uint32_t to, const tensor_map &map, uint32_t barr
                      : "memory");
 }
 
+#define BULK_LOAD "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+
 // Copies bytes that lie together, and has the barrier expect them. All three numbers are multiples of 16.
 INLINE void bulk_load(uint32_t to, uint64_t from, int bytes, uint32_t barrier) {
     mbarrier_expect_tx(barrier, bytes);
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+    asm volatile(BULK_LOAD " [%0], [%1], %2, [%3];" ::"r"(to),
                  "l"(from), "r"(bytes), "r"(barrier)
                  : "memory");
+}
+
+// The same into each of the cluster's BLOCKS blocks, whose barriers must expect the bytes themselves.
+template <int BLOCKS>
+INLINE void bulk_load_multicast(uint32_t to, uint64_t from, int bytes, uint32_t barrier) {
+    if constexpr (BLOCKS == 1)
+        asm volatile(BULK_LOAD " [%0], [%1], %2, [%3];" ::"r"(to), "l"(from), "r"(bytes), "r"(barrier) : "memory");
+    else
+        asm volatile(BULK_LOAD ".multicast::cluster [%0], [%1], %2, [%3], %4;" ::"r"(to), "l"(from), "r"(bytes),
+                     "r"(barrier), "h"((uint16_t)((1 << BLOCKS) - 1))
+                     : "memory");
 }
 
 INLINE float shared_load(uint32_t address) {
@@ -198,6 +211,10 @@ INLINE void wgmma(Accumulator *acc, uint64_t a, uint64_t b, int adds);
 // accumulators.
 template <int N>
 INLINE void wgmma_rs(float *acc, const uint32_t *a, uint64_t b);
+
+// As wgmma, with `a` as for wgmma_rs.
+template <int N>
+INLINE void wgmma_rs_rows(float *acc, const uint32_t *a, uint64_t b, int adds);
 
 // As wgmma, in FP8, with `a` as four registers of four codes: rows 0 and 8 of the first 16 terms, then of the rest.
 template <int N>

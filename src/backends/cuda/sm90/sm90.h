@@ -11,6 +11,7 @@ bool sm90_takes_attention(const preparation *how, const step *s, int head_max, e
 /* Each defines the function of its name in sm90/ptx.cuh, for these arguments. */
 void sm90_print_wgmma(text *to, dtype type, int columns, bool transposed);
 void sm90_print_wgmma_rs(text *to, dtype type, int columns);
+void sm90_print_wgmma_rs_rows(text *to, dtype type, int columns);
 void sm90_print_wgmma_rs_bytes(text *to, int columns);
 /* wgmma again, for operands of any two types that it takes. */
 void sm90_print_wgmma_mixed(text *to, dtype left, dtype right, int columns);

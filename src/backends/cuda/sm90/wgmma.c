@@ -73,6 +73,14 @@ void sm90_print_wgmma_rs(text *to, dtype type, int columns) {
     print_body(to, &(wgmma_form){type, type, columns, .from_registers = true, .always_adds = true, .transposed = true});
 }
 
+void sm90_print_wgmma_rs_rows(text *to, dtype type, int columns) {
+    text_print(to,
+               "#include \"sm90/ptx.cuh\"\n"
+               "template <> INLINE void wgmma_rs_rows<%d>(float *acc, const uint32_t *a, uint64_t b, int adds)",
+               columns);
+    print_body(to, &(wgmma_form){type, type, columns, .from_registers = true});
+}
+
 void sm90_print_wgmma_rs_bytes(text *to, int columns) {
     text_print(to,
                "#include \"sm90/ptx.cuh\"\n"
