@@ -59,6 +59,21 @@ static void add_windows(probes *p) {
                         &(attention_attributes){.scale = 0.25}));
 }
 
+static node *layer(probes *p, node *rows, int64_t columns) {
+    node *y = ir_matmul(p->g, rows, weights(p, INGOT_FLOAT16, SHAPE(rows->shape.dims[1], columns)));
+    return ir_binary(p->g, OP_ADD, y, weights(p, INGOT_FLOAT16, SHAPE(columns)));
+}
+
+/* Runs of steps, which one kernel may do together. */
+static void add_thin_blocks(probes *p) {
+    graph *g = p->g;
+    node *x = layer(p, input(p, INGOT_FLOAT16, SHAPE(1001, 96)), 128);
+    node *hidden = ir_unary(g, OP_GELU, layer(p, ir_norm(g, x, 1 << 1, true, 1e-5), 96));
+    add(p, ir_binary(g, OP_ADD, x, layer(p, hidden, 128)));
+    node *pixels = layer(p, ir_norm(g, input(p, INGOT_FLOAT16, SHAPE(2 * 33 * 47, 32)), 1 << 1, true, 1e-5), 96);
+    add_conv(p, ir_transpose(g, ir_reshape(g, pixels, SHAPE(2, 33, 47, 96)), (int[]){0, 3, 1, 2}), SHAPE(96, 1, 3, 3), 1, 96);
+}
+
 static void add_products(probes *p) {
     add_conv(p, images(p, 64, 250, 250), SHAPE(64, 64, 3, 3), 1, 1);
     add_conv(p, images(p, 128, 33, 47), SHAPE(160, 128, 3, 3), 2, 1);
@@ -114,9 +129,9 @@ static void add_signals(probes *p) {
     graph *g = p->g;
     add(p, ir_random(g, input(p, INGOT_INT64, SHAPE(2)), &(random_attributes){true}, SHAPE(1001)));
     add(p, ir_fourier(g, floats(p, SHAPE(2, 360, 2)), false, 360));
-    node *layer[] = {floats(p, SHAPE(5, 3, 2, 96)), weights(p, INGOT_FLOAT32, SHAPE(2, 24, 96)),
+    node *cell[] = {floats(p, SHAPE(5, 3, 2, 96)), weights(p, INGOT_FLOAT32, SHAPE(2, 24, 96)),
                      floats(p, SHAPE(2, 24)), floats(p, SHAPE(2, 3, 24)), floats(p, SHAPE(2, 3, 24))};
-    add(p, ir_recurrent(g, layer, COUNT_OF(layer), &(recurrent_attributes){CELL_LSTM}));
+    add(p, ir_recurrent(g, cell, COUNT_OF(cell), &(recurrent_attributes){CELL_LSTM}));
     add(p, ir_scatter(g, floats(p, SHAPE(30, 9)), ir_unsqueeze(g, ir_iota(g, 20), 1), floats(p, SHAPE(20, 9)), 0,
                       REDUCE_REPLACE));
 }
@@ -169,6 +184,7 @@ static status survey_probes(checking *c) {
     TRY(graph_create(r->allocator, &p.g));
     p.g->origin = "tactic check";
     add_products(&p);
+    add_thin_blocks(&p);
     add_others(&p);
     add_normed_convs(&p);
     add_detection(&p);

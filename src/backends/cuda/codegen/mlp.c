@@ -56,17 +56,13 @@ static const row_program *first_program(const mlp *m) {
     return m->head.step ? &m->head : m->norm.step ? &m->norm : &m->up;
 }
 
-/* Only the norm's own rows and the operands that follow may be what the run writes. */
+/* Neither the weights nor the first rows may be of the run's own making. */
 static bool reads_no_results(const step *run, const mlp *m) {
     const row_program *products[] = {&m->head, &m->up, &m->down};
-    for (const step *s = run->parts; s < run->parts + run->part_count; s++) {
-        for (size_t i = 0; i < COUNT_OF(products); i++)
-            if (products[i]->step && products[i]->step->operands[1].buffer == s->output.buffer)
-                return false;
-        if (row_source_location(first_program(m)).buffer == s->output.buffer)
+    for (size_t i = 0; i < COUNT_OF(products); i++)
+        if (products[i]->step && run_writes(run, products[i]->step->operands[1].buffer))
             return false;
-    }
-    return true;
+    return !run_writes(run, row_source_location(first_program(m)).buffer);
 }
 
 static bool join_head(const step *run, const step *head, mlp *m, row_matrix *result) {

@@ -27,11 +27,11 @@ struct MlpVectors {
     INLINE explicit MlpVectors(uint32_t address)
         : head{address}, norm{head.address + head.BYTES}, up{norm.address + norm.BYTES}, down{up.address + up.BYTES} {}
 
-    INLINE void fill(const mlp_arguments &p, int thread, int threads) const {
-        head.fill(p.head, thread, threads);
-        norm.fill(p.norm, thread, threads);
-        up.fill(p.up, thread, threads);
-        down.fill(p.down, thread, threads);
+    INLINE void fill(const mlp_arguments &p, int warps) const {
+        head.fill(p.head, warps);
+        norm.fill(p.norm, warps, Head::VECTORS);
+        up.fill(p.up, warps, Head::VECTORS + Norm::VECTORS);
+        down.fill(p.down, warps, Head::VECTORS + Norm::VECTORS + Up::VECTORS);
     }
 };
 

@@ -114,7 +114,7 @@ static bool is_reordered_matrix(const row_program *r, const affine *at, const ro
     return at->offset == m->offset && at->strides[r->column_loop] == 1;
 }
 
-static bool run_writes(const step *run, int buffer_index) {
+bool run_writes(const step *run, int buffer_index) {
     for (const step *s = run->parts; s < run->parts + run->part_count; s++)
         if (s->output.buffer == buffer_index)
             return true;
@@ -247,7 +247,7 @@ static bool norm_source(const row_program *r, row_source_arguments *out) {
     const instruction *all = r->step->program.instructions, *load = first_load(r);
     int count = 0;
     for (const instruction *i = all; i < all + r->first; i++) {
-        bool chooses = i->kind == INSTRUCTION_APPLY && (i->op == OP_WHERE || (i->op == OP_BIT_AND && i->type == INGOT_BOOL));
+        bool chooses = i->kind == INSTRUCTION_APPLY && (i->op == OP_WHERE || (i->op == OP_AND && i->type == INGOT_BOOL));
         bool tests = i->kind == INSTRUCTION_INSIDE && !i->at.strides[r->column_loop] && is_small(r, &i->at) &&
                      i->extent <= INT32_MAX;
         bool loads = i->kind == INSTRUCTION_LOAD && i->buffer == load->buffer && i->operands[1] == NO_OPERAND &&

@@ -2,6 +2,7 @@
 // has the struct Source, with the type T and the COLUMNS of the first step's rows, and `offset(arguments, row)`.
 #pragma once
 
+#include "codegen/common.cuh"
 #include "codegen/epilogue.cuh"
 #include "codegen/row_program_arguments.h"
 
@@ -148,22 +149,29 @@ INLINE void shared_store_words(uint32_t address, const uint32_t *words) {
                  : "memory");
 }
 
-// A program's vectors in shared memory, as floats, each filled out with zeros to PITCH columns.
+// A program's vectors in shared memory, as floats, each filled out to PITCH columns with its last.
 template <typename Program, int PITCH>
 struct SharedVectors {
     static constexpr int BYTES = Program::VECTORS * PITCH * 4;
     uint32_t address;
 
-    INLINE void fill(const row_program_arguments &p, int thread, int threads) const {
+    // Each vector is one warp's work, so that all wait for memory at once. `first` counts the vectors before these.
+    INLINE void fill(const row_program_arguments &p, int warps, int first = 0) const {
+        constexpr int ROUNDS = (PITCH + 127) / 128;
+        const int own = threadIdx.x % 32 * 4;
 #pragma unroll
-        for (int which = 0; which < Program::VECTORS; which++)
-            for (int first = 4 * thread; first < PITCH; first += 4 * threads) {
-                uint32_t four[4];
+        for (int which = 0; which < Program::VECTORS; which++) {
+            if (threadIdx.x / 32 != (first + which) % warps)
+                continue;
+            uint32_t words[4 * ROUNDS + 1];
 #pragma unroll
-                for (int i = 0; i < 4; i++)
-                    four[i] = first + i < Program::COLUMNS ? __float_as_uint(Program::vector(p, which, first + i)) : 0;
-                shared_store_words(address + 4 * (which * PITCH + first), four);
-            }
+            for (int i = 0; i < 4 * ROUNDS; i++)
+                words[i] = __float_as_uint(Program::vector(p, which, min(i / 4 * 128 + own + i % 4, Program::COLUMNS - 1)));
+#pragma unroll
+            for (int i = 0; i < ROUNDS; i++)
+                if (128 * i + own < PITCH)
+                    shared_store_words(address + 4 * (which * PITCH + 128 * i + own), words + 4 * i);
+        }
     }
     INLINE void load(int column, ProgramInputs (&in)[8]) const {
 #pragma unroll

@@ -38,6 +38,8 @@ bool step_is_linear_layer(const step *s);
 /* Whether it is a map that stores only zeros. */
 bool step_clears(const step *s);
 
+bool run_writes(const step *run, int buffer);
+
 /* For a part of `run`. False unless it computes on floats, and its columns lie together in aligned eights wherever they
  * differ from row to row. Loads of what the run writes are allowed only if they are of `kept`, which may be NULL. */
 bool row_program_of(const step *run, const step *s, const row_matrix *kept, row_program *out);

@@ -15,7 +15,7 @@ static int64_t shared_bytes(const mlp *m) {
 }
 
 static bool accepts(const preparation *how, const step *s, mlp *m) {
-    return mlp_of(s, m) && dtype_set_has(how->device->target.product_types, m->type) &&
+    return mlp_of(s, m) && how->device->target.product_types & DTYPE_BIT(m->type) &&
            shared_bytes(m) <= how->device->target.shared_bytes;
 }
 

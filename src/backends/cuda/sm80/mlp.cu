@@ -64,7 +64,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 1) sm80_mlp(const __gri
     load_weights(p.weights, weights);
     if (p.waits_for_weights && tile < tiles)
         MlpRows<WarpMultiplier>::prefetch(p, first_row(tile));
-    vectors.fill(p, threadIdx.x, 32 * WARPS);
+    vectors.fill(p, WARPS);
     cp_async_wait<0>();
     __syncthreads();
     pdl_wait();

@@ -128,7 +128,7 @@ extern "C" __global__ void __launch_bounds__(CONSUMER_THREADS + WARPGROUP, 1)
     }
     if (p.waits_for_weights)
         pdl_wait();
-    vectors.fill(p, threadIdx.x, CONSUMER_THREADS + WARPGROUP);
+    vectors.fill(p, 4 * CONSUMERS + 4);
     CLUSTER_BLOCKS > 1 ? cluster_sync() : __syncthreads();
     pdl_wait();
     pdl_launch_dependents();

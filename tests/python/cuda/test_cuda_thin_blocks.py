@@ -1,0 +1,245 @@
+"""Kernels that do a run of thin steps at once: an MLP with its norm, and a 1x1 convolution with a depthwise one."""
+
+import io
+import warnings
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import ingot
+import machine_code
+import tactics
+
+
+def gated(x, axis=-1):
+    first, second = x.chunk(2, axis)
+    return F.silu(first) * second
+
+
+class Norm(nn.Module):
+    def __init__(self, width, centred=True):
+        super().__init__()
+        self.centred, self.scale, self.shift = centred, *(nn.Parameter(torch.rand(width) + 0.5) for _ in range(2))
+
+    def forward(self, x):
+        if self.centred:
+            return F.layer_norm(x, self.scale.shape, self.scale, self.shift)
+        return x * torch.rsqrt((x * x).mean(-1, keepdim=True) + 1e-3) * self.scale
+
+
+class Mlp(nn.Module):
+    """`parts` has a letter for each: Head, Norm or RMS norm, Up or Gated up, Down. S reads the head's result again later."""
+
+    def __init__(self, parts, width, hidden, rows=(3, 211), terms=40):
+        super().__init__()
+        self.parts, self.shape = parts, (*rows, terms if "H" in parts else width)
+        self.head, self.norm = nn.Linear(terms, width), Norm(width, "N" in parts)
+        self.up, self.down = nn.Linear(width, hidden * (2 if "G" in parts else 1)), nn.Linear(hidden, width)
+        self.gain, self.residual = nn.Parameter(torch.rand(width)), nn.Parameter(torch.randn(*rows, width))
+        self.others = 2 * ("S" in parts)
+
+    def forward(self, x):
+        if "H" in self.parts:
+            x = self.residual + self.head(x) * self.gain
+        y = self.up(self.norm(x) if {"N", "R"} & set(self.parts) else x)
+        y = gated(y) if "G" in self.parts else F.gelu(y) + 0.25
+        y = x + self.down(y) * self.gain if "D" in self.parts else y
+        return (y, x * y.amax()) if "S" in self.parts else y
+
+
+class Windows(nn.Module):
+    """A Swin block round something other than attention. Its width is filled out, and its rows change places."""
+
+    def __init__(self, width, shift, size=(2, 12, 20)):
+        super().__init__()
+        self.shift, self.shape, self.others = shift, (*size, 8), 3
+        self.first, self.last, self.norms = nn.Linear(8, width), nn.Linear(width, 8), nn.ModuleList(Norm(width) for _ in range(2))
+        self.inner, self.outer = nn.Linear(width, 96), nn.Linear(96, width)
+        self.up, self.down = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
+
+    def forward(self, x):
+        x = self.first(x)
+        images, height, width, _ = x.shape
+        y = torch.roll(self.norms[0](x), (-self.shift, -self.shift), (1, 2)) if self.shift else self.norms[0](x)
+        y = y.reshape(images, height // 4, 4, width // 4, 4, -1).transpose(2, 3).flatten(0, 2).flatten(1, 2)
+        y = self.outer(self.inner(y).softmax(1) * 8)
+        x = x + y.reshape(images, height // 4, width // 4, 4, 4, -1).transpose(2, 3).reshape(x.shape)
+        return self.last(x + self.down(F.gelu(self.up(self.norms[1](x)))))
+
+
+class Separable(nn.Module):
+    """`parts` has a letter for each: Norm or RMS norm, 1x1 Convolution, Depthwise or Gated depthwise one, Pool."""
+
+    def __init__(self, parts, width, results, size=(2, 23, 67)):
+        super().__init__()
+        middle = results * (2 if "G" in parts else 1)
+        self.parts, self.shape, self.norm = parts, (*size, width), Norm(width, "N" in parts)
+        self.others = int("P" in parts)
+        self.pointwise, self.depthwise = nn.Conv2d(width, middle, 1), nn.Conv2d(middle, middle, 3, 1, 1, groups=middle)
+
+    def forward(self, x):
+        y = self.pointwise((self.norm(x) if {"N", "R"} & set(self.parts) else x).permute(0, 3, 1, 2))
+        y = gated(self.depthwise(y), 1) if "G" in self.parts else F.relu6(self.depthwise(y.sigmoid())) + 0.5
+        return (y * y.mean((2, 3), keepdim=True) if "P" in self.parts else y).permute(0, 2, 3, 1)
+
+
+def case(make, *arguments, **options):
+    return pytest.param(lambda: make(*arguments, **options), id=f"{make.__name__} {arguments} {options}")
+
+
+MLPS = [
+    case(Mlp, "HNGD", 32, 32),
+    case(Mlp, "HNUDS", 72, 136, terms=24),
+    case(Mlp, "HRG", 64, 64),
+    case(Mlp, "HNUS", 40, 200, rows=(1, 5)),
+    case(Mlp, "NUD", 96, 192),
+    case(Mlp, "RU", 136, 72, rows=(1, 1500)),
+    case(Mlp, "GD", 24, 104),
+    case(Windows, 60, 0),
+    case(Windows, 60, 1),
+]
+WIDE_MLPS = [
+    case(Mlp, "HNGD", 128, 128, terms=128),
+    case(Mlp, "NU", 192, 576, rows=(2, 1001)),
+    case(Mlp, "UD", 192, 776),
+    case(Windows, 180, 2, size=(3, 16, 28)),
+]
+SEPARABLES = [
+    case(Separable, "NCGP", 32, 32),
+    case(Separable, "NCGP", 128, 128, size=(1, 9, 31)),
+    case(Separable, "RCG", 48, 136, size=(3, 2, 5)),
+    case(Separable, "CDP", 24, 144, size=(1, 50, 30)),
+    case(Separable, "NCD", 16, 8, size=(2, 7, 61)),
+    case(Separable, "CG", 64, 40, size=(5, 4, 91)),
+]
+MMA_MLP, HOPPER_MLP, SEPARABLE = "cuda.mma_mlp", "cuda.hopper_mlp", "cuda.mma_pointwise_depthwise"
+CHOICES = [
+    (f"{MMA_MLP} tiles=1 warps=12", MLPS),
+    (f"{MMA_MLP} tiles=2 warps=8 prefetch=1", MLPS),
+    (f"{HOPPER_MLP} consumers=2 cluster=2", MLPS + WIDE_MLPS),
+    (f"{HOPPER_MLP} consumers=2 cluster=1", WIDE_MLPS),
+    (f"{HOPPER_MLP} consumers=3 cluster=2", [MLPS[1], WIDE_MLPS[1]]),
+    (f"{SEPARABLE} warps=4 blocks=1", SEPARABLES),
+    (f"{SEPARABLE} warps=12 blocks=1", SEPARABLES),
+]
+EVERY_CASE = [pytest.param(choice, *each.values, id=f"{choice} {each.id}") for choice, cases in CHOICES for each in cases]
+ONE_OF_EACH = [
+    pytest.param(f"{MMA_MLP} tiles=2 warps=8 prefetch=1", *MLPS[1].values, id=MMA_MLP),
+    pytest.param(f"{HOPPER_MLP} consumers=2 cluster=2", *WIDE_MLPS[3].values, id=HOPPER_MLP),
+    pytest.param(f"{SEPARABLE} warps=8 blocks=2", *SEPARABLES[0].values, id=SEPARABLE),
+]
+
+
+def build(make, precision="fp16", **options):
+    torch.manual_seed(0)
+    block, file = make().eval(), io.BytesIO()
+    x = torch.randn(block.shape).half()
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(block.half(), (x,), file, dynamo=False, opset_version=20, input_names=["x"])
+    options = {"level": 0, "exclude_tactics": "cublas.*,cudnn.*", **options}
+    return ingot.build(file.getvalue(), device="cuda", precision=precision, **options), block, x
+
+
+def assert_fused(engine, block, choice):
+    """The tactic has all the block's steps, but for `block.others`."""
+    names = [step["tactic"] for step in engine.describe()["steps"]]
+    assert len(names) - names.count(choice.split()[0]) == block.others, names
+    assert choice.split()[0] in names
+
+
+def assert_matches(engine, block, x, tolerance=2e-3):
+    expected = block.float()(x.float())
+    results = engine.run({"x": x.numpy()}).values()
+    for result, each in zip(results, expected if isinstance(expected, tuple) else [expected], strict=True):
+        np.testing.assert_allclose(result, each.detach(), rtol=0, atol=tolerance * each.abs().max().item())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("choice", "make"), EVERY_CASE)
+def test_matches_pytorch(choice, make, monkeypatch):
+    tactics.skip_without_hardware_for(choice)
+    tactics.prefer(choice, monkeypatch)
+    engine, block, x = build(make)
+    assert_fused(engine, block, choice)
+    assert_matches(engine, block, x)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("choice", "make"), ONE_OF_EACH)
+def test_matches_pytorch_in_bf16(choice, make, monkeypatch):
+    tactics.skip_without_hardware_for(choice, "bf16")
+    tactics.prefer(choice, monkeypatch)
+    engine, block, x = build(make, "bf16")
+    assert_fused(engine, block, choice)
+    assert_matches(engine, block, x, tolerance=16e-3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "make",
+    [
+        case(Mlp, "HNGD", 32, 32, rows=(1, 300_007)),
+        case(Windows, 180, 2, size=(1, 268, 300)),
+        case(Separable, "NCGP", 32, 32, size=(1, 515, 601)),
+    ],
+)
+def test_a_large_block_is_right_whatever_the_tuner_takes(make):
+    engine, block, x = build(make, level=2)
+    assert_matches(engine, block, x)
+    first, second = (next(iter(engine.run({"x": x.numpy()}).values())) for _ in range(2))
+    np.testing.assert_array_equal(first, second)
+
+
+@pytest.mark.gpu
+def test_an_overflow_in_a_fused_output_is_reported(monkeypatch):
+    tactics.prefer(f"{MMA_MLP} tiles=1 warps=8", monkeypatch)
+    engine, block, x = build(lambda: Mlp("GD", 24, 104))
+    assert_fused(engine, block, MMA_MLP)
+    x[-1, -1] = 60000
+    with pytest.warns(ingot.IngotWarning, match="NaN"):
+        engine.run({"x": x.numpy()})
+
+
+@pytest.mark.gpu
+@pytest.mark.full
+@pytest.mark.parametrize(("choice", "make"), ONE_OF_EACH)
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_is_clean_under_the_sanitizer(choice, make, tool, cli, tmp_path, monkeypatch):
+    tactics.skip_without_hardware_for(choice)
+    tactics.prefer(choice, monkeypatch)
+    engine, block, x = build(make)
+    assert_fused(engine, block, choice)
+    tactics.assert_clean_under_the_sanitizer(tool, engine, {"x": x.numpy()}, cli, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "arch", ["sm_90", *(pytest.param(card, marks=[] if card == "sm_75" else pytest.mark.full) for card in tactics.CARDS)]
+)
+@pytest.mark.parametrize(("choice", "make"), ONE_OF_EACH)
+def test_compiles_without_spills(choice, make, arch, monkeypatch):
+    tactics.skip_without_hardware_for(choice, arch=arch)
+    tactics.prefer(choice, monkeypatch)
+    engine, block, _ = build(make, arch=arch)
+    assert_fused(engine, block, choice)
+    for code in machine_code.modules(engine.to_bytes()):
+        assert machine_code.local_bytes(code) == 0
+        if choice.startswith(HOPPER_MLP) and b"sm90_mlp\0" in code and machine_code.find_disassembler():
+            assert not machine_code.early_uses(machine_code.disassemble(code))
+
+
+class Shared(Mlp):
+    """The value between two steps is needed again, so it must be stored."""
+
+    def forward(self, x):
+        normed = self.norm(x)
+        hidden = self.up(normed).relu()
+        return self.down(hidden) + normed, hidden.amax(1)
+
+
+def test_steps_whose_results_others_read_are_not_fused(monkeypatch):
+    tactics.prefer(f"{MMA_MLP} tiles=1 warps=8", monkeypatch)
+    engine, _, _ = build(lambda: Shared("NUD", 32, 64), arch="sm_86")
+    assert MMA_MLP not in [step["tactic"] for step in engine.describe()["steps"]]
