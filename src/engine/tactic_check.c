@@ -71,7 +71,8 @@ static void add_thin_blocks(probes *p) {
     node *hidden = ir_unary(g, OP_GELU, layer(p, ir_norm(g, x, 1 << 1, true, 1e-5), 96));
     add(p, ir_binary(g, OP_ADD, x, layer(p, hidden, 128)));
     node *pixels = layer(p, ir_norm(g, input(p, INGOT_FLOAT16, SHAPE(2 * 33 * 47, 32)), 1 << 1, true, 1e-5), 96);
-    add_conv(p, ir_transpose(g, ir_reshape(g, pixels, SHAPE(2, 33, 47, 96)), (int[]){0, 3, 1, 2}), SHAPE(96, 1, 3, 3), 1, 96);
+    add_conv(p, ir_transpose(g, ir_reshape(g, pixels, SHAPE(2, 33, 47, 96)), (int[]){0, 3, 1, 2}), SHAPE(96, 1, 3, 3),
+             1, 96);
 }
 
 static void add_products(probes *p) {
@@ -129,8 +130,8 @@ static void add_signals(probes *p) {
     graph *g = p->g;
     add(p, ir_random(g, input(p, INGOT_INT64, SHAPE(2)), &(random_attributes){true}, SHAPE(1001)));
     add(p, ir_fourier(g, floats(p, SHAPE(2, 360, 2)), false, 360));
-    node *cell[] = {floats(p, SHAPE(5, 3, 2, 96)), weights(p, INGOT_FLOAT32, SHAPE(2, 24, 96)),
-                     floats(p, SHAPE(2, 24)), floats(p, SHAPE(2, 3, 24)), floats(p, SHAPE(2, 3, 24))};
+    node *cell[] = {floats(p, SHAPE(5, 3, 2, 96)), weights(p, INGOT_FLOAT32, SHAPE(2, 24, 96)), floats(p, SHAPE(2, 24)),
+                    floats(p, SHAPE(2, 3, 24)), floats(p, SHAPE(2, 3, 24))};
     add(p, ir_recurrent(g, cell, COUNT_OF(cell), &(recurrent_attributes){CELL_LSTM}));
     add(p, ir_scatter(g, floats(p, SHAPE(30, 9)), ir_unsqueeze(g, ir_iota(g, 20), 1), floats(p, SHAPE(20, 9)), 0,
                       REDUCE_REPLACE));

@@ -31,7 +31,7 @@ class Norm(nn.Module):
 
 
 class Mlp(nn.Module):
-    """`parts` has a letter for each: Head, Norm or RMS norm, Up or Gated up, Down. S reads the head's result again later."""
+    """`parts` has a letter for each: Head, Norm or RMS norm, Up or Gated up, Down, a Stored head."""
 
     def __init__(self, parts, width, hidden, rows=(3, 211), terms=40):
         super().__init__()
@@ -39,7 +39,7 @@ class Mlp(nn.Module):
         self.head, self.norm = nn.Linear(terms, width), Norm(width, "N" in parts)
         self.up, self.down = nn.Linear(width, hidden * (2 if "G" in parts else 1)), nn.Linear(hidden, width)
         self.gain, self.residual = nn.Parameter(torch.rand(width)), nn.Parameter(torch.randn(*rows, width))
-        self.others = 2 * ("S" in parts)
+        self.others = 3 * ("S" in parts)
 
     def forward(self, x):
         if "H" in self.parts:
@@ -56,7 +56,11 @@ class Windows(nn.Module):
     def __init__(self, width, shift, size=(2, 12, 20)):
         super().__init__()
         self.shift, self.shape, self.others = shift, (*size, 8), 3
-        self.first, self.last, self.norms = nn.Linear(8, width), nn.Linear(width, 8), nn.ModuleList(Norm(width) for _ in range(2))
+        self.first, self.last, self.norms = (
+            nn.Linear(8, width),
+            nn.Linear(width, 8),
+            nn.ModuleList(Norm(width) for _ in range(2)),
+        )
         self.inner, self.outer = nn.Linear(width, 96), nn.Linear(96, width)
         self.up, self.down = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
 
@@ -125,11 +129,13 @@ CHOICES = [
     (f"{SEPARABLE} warps=4 blocks=1", SEPARABLES),
     (f"{SEPARABLE} warps=12 blocks=1", SEPARABLES),
 ]
-EVERY_CASE = [pytest.param(choice, *each.values, id=f"{choice} {each.id}") for choice, cases in CHOICES for each in cases]
+EVERY_CASE = [
+    pytest.param(choice, *each.values, id=f"{choice} {each.id}") for choice, cases in CHOICES for each in cases
+]
 ONE_OF_EACH = [
-    pytest.param(f"{MMA_MLP} tiles=2 warps=8 prefetch=1", *MLPS[1].values, id=MMA_MLP),
+    pytest.param(f"{MMA_MLP} tiles=1 warps=8 prefetch=1", *MLPS[1].values, id=MMA_MLP),
     pytest.param(f"{HOPPER_MLP} consumers=2 cluster=2", *WIDE_MLPS[3].values, id=HOPPER_MLP),
-    pytest.param(f"{SEPARABLE} warps=8 blocks=2", *SEPARABLES[0].values, id=SEPARABLE),
+    pytest.param(f"{SEPARABLE} warps=4 blocks=3", *SEPARABLES[0].values, id=SEPARABLE),
 ]
 
 
@@ -216,7 +222,8 @@ def test_is_clean_under_the_sanitizer(choice, make, tool, cli, tmp_path, monkeyp
 
 
 @pytest.mark.parametrize(
-    "arch", ["sm_90", *(pytest.param(card, marks=[] if card == "sm_75" else pytest.mark.full) for card in tactics.CARDS)]
+    "arch",
+    ["sm_90", *(pytest.param(card, marks=[] if card == "sm_75" else pytest.mark.full) for card in tactics.CARDS)],
 )
 @pytest.mark.parametrize(("choice", "make"), ONE_OF_EACH)
 def test_compiles_without_spills(choice, make, arch, monkeypatch):

@@ -177,7 +177,8 @@ status mlp_append(sequence *to, const mlp *m, int chunk, const location *packed,
         const char *name;
         const row_program *program;
         row_program_arguments *arguments;
-    } parts[] = {{"Head", &m->head, &a.head}, {"Norm", &m->norm, &a.norm}, {"Up", &m->up, &a.up}, {"Down", &m->down, &a.down}};
+    } parts[] = {
+        {"Head", &m->head, &a.head}, {"Norm", &m->norm, &a.norm}, {"Up", &m->up, &a.up}, {"Down", &m->down, &a.down}};
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
         row_program_print(parts[i].program, parts[i].name, source);
         row_program_bind(parts[i].program, parts[i].arguments, &call);

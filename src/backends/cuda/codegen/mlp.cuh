@@ -1,8 +1,8 @@
 // A thin MLP (mlp.h) on rows that never leave a warp's registers.
 //
-// Four threads share a row, and each has eight neighbouring columns of every 32. That is how rows are loaded and stored,
-// and with weights ordered to suit, it is also what the tensor cores take and give. The hidden columns are made and
-// used up a panel at a time. The kernel brings a Multiplier, which has:
+// Four threads share a row, and each has eight neighbouring columns of every 32. That is how rows are loaded and
+// stored, and with weights ordered to suit, it is also what the tensor cores take and give. The hidden columns are made
+// and used up a panel at a time. The kernel brings a Multiplier, which has:
 //
 //   TILES                               of 16 rows, for each warp
 //   LOADS_AHEAD                         how many columns of the head's residuals are loaded before it multiplies
@@ -22,7 +22,8 @@ struct MlpVectors {
     SharedVectors<Norm, UP_TERMS> norm;
     SharedVectors<Up, HIDDEN> up;
     SharedVectors<Down, DOWN_COLUMNS> down;
-    static constexpr int BYTES = decltype(head)::BYTES + decltype(norm)::BYTES + decltype(up)::BYTES + decltype(down)::BYTES;
+    static constexpr int BYTES =
+        decltype(head)::BYTES + decltype(norm)::BYTES + decltype(up)::BYTES + decltype(down)::BYTES;
 
     INLINE explicit MlpVectors(uint32_t address)
         : head{address}, norm{head.address + head.BYTES}, up{norm.address + norm.BYTES}, down{up.address + up.BYTES} {}
@@ -102,7 +103,10 @@ struct RowProgram {
             if constexpr (Program::LOADS > 1)
                 in[i].loads[1] = loaded.second[row][i];
             const float result = Program::apply(p.literals, in[i]);
-            results[i] = Program::COLUMNS % PANEL == 0 && !same_type<Program, Norm> || has_column<Program::COLUMNS>(group, i) ? result : 0;
+            results[i] =
+                Program::COLUMNS % PANEL == 0 && !same_type<Program, Norm> || has_column<Program::COLUMNS>(group, i)
+                    ? result
+                    : 0;
         }
         return Result::of(results);
     }
@@ -184,8 +188,9 @@ struct MlpRows {
             const int offset = Source::offset(p.source, rows[r]);
 #pragma unroll
             for (int group = 0; group < COUNT; group++)
-                put(r, group, Eight<Source::T>::load(offset != ROW_OF_ZEROS && has_column<Source::COLUMNS>(group),
-                                                     p.source.address, offset + own_column(group)));
+                put(r, group,
+                    Eight<Source::T>::load(offset != ROW_OF_ZEROS && has_column<Source::COLUMNS>(group),
+                                           p.source.address, offset + own_column(group)));
         }
     }
 

@@ -42,5 +42,5 @@ void mlp_print_panels(const mlp *m, int chunk, text *to);
 void mlp_bind_matrices(const mlp *m, mlp_matrices *arguments, kernel_call *call);
 /* Completes the source, which has the kernel's own constants, and appends the kernel. It reads its weights from
  * `packed` unless that is NULL. */
-MUST_USE status mlp_append(sequence *to, const mlp *m, int chunk, const location *packed, const char *name, text *source,
-                           cuda_grid grid);
+MUST_USE status mlp_append(sequence *to, const mlp *m, int chunk, const location *packed, const char *name,
+                           text *source, cuda_grid grid);

@@ -1,5 +1,5 @@
-// The weights of a thin MLP (mlp.h) as panels, in the order of their use: the head's, PANEL columns at a time; then, for
-// each PANEL hidden columns, up's, its gate's, and down's terms for them. Widths are filled out with zeros.
+// The weights of a thin MLP (mlp.h) as panels, in the order of their use: the head's, PANEL columns at a time; then,
+// for each PANEL hidden columns, up's, its gate's, and down's terms for them. Widths are filled out with zeros.
 #pragma once
 
 #include "codegen/row_program.cuh"
@@ -23,8 +23,8 @@ constexpr int PANEL_BYTES_MAX = 2 * PANEL * (WIDEST_TERMS > DOWN_COLUMNS ? WIDES
 static_assert(PANEL % 32 == 0 && given::HEAD_TERMS % 8 == 0 && given::UP_TERMS % 8 == 0 && given::HIDDEN % 8 == 0);
 
 struct Panel {
-    int columns, terms;           // with their zeros
-    int own_columns, own_terms;   // those that the matrix has from here on
+    int columns, terms;         // with their zeros
+    int own_columns, own_terms; // those that the matrix has from here on
     const uint16_t *first;
     int pitch;
 
@@ -44,9 +44,16 @@ INLINE Panel panel_of(const mlp_matrices &p, int index) {
         return reinterpret_cast<const uint16_t *>(matrix.address) + column * matrix.pitch + term;
     };
     if (index < HEAD_PANELS)
-        return {PANEL, HEAD_TERMS, given::HEAD_COLUMNS - index * PANEL, given::HEAD_TERMS, start(p.head, index * PANEL, 0), p.head.pitch};
+        return {PANEL,
+                HEAD_TERMS,
+                given::HEAD_COLUMNS - index * PANEL,
+                given::HEAD_TERMS,
+                start(p.head, index * PANEL, 0),
+                p.head.pitch};
     const int hidden = (index - HEAD_PANELS) / ROUND_PANELS * PANEL, half = (index - HEAD_PANELS) % ROUND_PANELS;
     if (half < HALVES)
-        return {PANEL, UP_TERMS, given::HIDDEN - hidden, given::UP_TERMS, start(p.up, half * given::HIDDEN + hidden, 0), p.up.pitch};
+        return {
+            PANEL,     UP_TERMS, given::HIDDEN - hidden, given::UP_TERMS, start(p.up, half * given::HIDDEN + hidden, 0),
+            p.up.pitch};
     return {DOWN_COLUMNS, PANEL, given::DOWN_COLUMNS, given::HIDDEN - hidden, start(p.down, 0, hidden), p.down.pitch};
 }

@@ -247,7 +247,8 @@ static bool norm_source(const row_program *r, row_source_arguments *out) {
     const instruction *all = r->step->program.instructions, *load = first_load(r);
     int count = 0;
     for (const instruction *i = all; i < all + r->first; i++) {
-        bool chooses = i->kind == INSTRUCTION_APPLY && (i->op == OP_WHERE || (i->op == OP_AND && i->type == INGOT_BOOL));
+        bool chooses =
+            i->kind == INSTRUCTION_APPLY && (i->op == OP_WHERE || (i->op == OP_AND && i->type == INGOT_BOOL));
         bool tests = i->kind == INSTRUCTION_INSIDE && !i->at.strides[r->column_loop] && is_small(r, &i->at) &&
                      i->extent <= INT32_MAX;
         bool loads = i->kind == INSTRUCTION_LOAD && i->buffer == load->buffer && i->operands[1] == NO_OPERAND &&
@@ -433,7 +434,8 @@ void row_program_bind(const row_program *p, row_program_arguments *arguments, ke
     for (int i = 0; i < p->vector_count; i++) {
         const instruction *load = p->vectors[i];
         arguments->vectors[i].stride = (int32_t)load->at.strides[p->column_loop];
-        add_field(call, &arguments->vectors[i].address, (location){load->buffer, load->at.offset * dtype_size(load->stored)});
+        add_field(call, &arguments->vectors[i].address,
+                  (location){load->buffer, load->at.offset * dtype_size(load->stored)});
     }
     float *literal = arguments->literals;
     for (const instruction *i = body->instructions + p->first; i < body->instructions + body->instruction_count; i++)

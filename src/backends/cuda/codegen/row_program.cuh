@@ -14,7 +14,8 @@ struct ProgramInputs {
 };
 
 struct NoProgram {
-    // A kernel may start its sums from the vectors BIAS and GATE_BIAS, and then gives the program ADDS_NOTHING for them.
+    // A kernel may start its sums from the vectors BIAS and GATE_BIAS, and then gives the program ADDS_NOTHING for
+    // them.
     static constexpr int COLUMNS = 0, LOOPS = 1, VECTORS = 0, LOADS = 0, BIAS = -1, GATE_BIAS = -1;
     static constexpr bool PRESENT = false, GATED = false, CENTRED = false, KEEPS = false, STORES = false,
                           WATCHES = false;
@@ -166,7 +167,8 @@ struct SharedVectors {
             uint32_t words[4 * ROUNDS + 1];
 #pragma unroll
             for (int i = 0; i < 4 * ROUNDS; i++)
-                words[i] = __float_as_uint(Program::vector(p, which, min(i / 4 * 128 + own + i % 4, Program::COLUMNS - 1)));
+                words[i] =
+                    __float_as_uint(Program::vector(p, which, min(i / 4 * 128 + own + i % 4, Program::COLUMNS - 1)));
 #pragma unroll
             for (int i = 0; i < ROUNDS; i++)
                 if (128 * i + own < PITCH)

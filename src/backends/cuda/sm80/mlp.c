@@ -31,7 +31,8 @@ static int warps_that_fit(const mlp *m, int tiles) {
 
 static void propose(const preparation *how, const step *s, candidates *out) {
     mlp m;
-    if (!accepts(how, s, &m) || (!out->timed && m.up.rows < (int64_t)UNTIMED_ROWS_MIN * how->device->target.multiprocessors))
+    if (!accepts(how, s, &m) ||
+        (!out->timed && m.up.rows < (int64_t)UNTIMED_ROWS_MIN * how->device->target.multiprocessors))
         return;
     for (int prefetch = 1; prefetch >= 0; prefetch--)
         for (int tiles = 2; tiles >= 1; tiles--)
@@ -46,8 +47,8 @@ static status build(sequence *to, const step *s, const char *config) {
     if (!accepts(to->with, s, &m) || !tiles || !warps)
         return unsuited("not a thin MLP whose weights fit in shared memory");
     text source = {.allocator = gpu->allocator};
-    PRINT_CONSTANTS(&source, {"TILES", tiles}, {"WARPS", warps}, {"PREFETCHES", config_number(config, "prefetch", 1, 0)},
-                    {"SHARED_BYTES", shared_bytes(&m)});
+    PRINT_CONSTANTS(&source, {"TILES", tiles}, {"WARPS", warps},
+                    {"PREFETCHES", config_number(config, "prefetch", 1, 0)}, {"SHARED_BYTES", shared_bytes(&m)});
     const int64_t blocks = min_i64(ceil_div(m.up.rows, 16L * tiles), gpu->multiprocessors);
     return mlp_append(to, &m, PANEL, NULL, "sm80/mlp", &source, cuda_grid_of(blocks, 32 * warps, shared_bytes(&m), 1));
 }

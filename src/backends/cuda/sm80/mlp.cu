@@ -57,7 +57,9 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 1) sm80_mlp(const __gri
     const uint32_t weights = (uint32_t)__cvta_generic_to_shared(dynamic_shared);
     const MlpVectors vectors(weights + WEIGHT_BYTES);
     const int tiles = (p.rows + WARP_ROWS - 1) / WARP_ROWS, step = gridDim.x * WARPS;
-    const auto first_row = [&](int tile) { return tile >= tiles ? -1 : (p.backwards ? tiles - 1 - tile : tile) * WARP_ROWS; };
+    const auto first_row = [&](int tile) {
+        return tile >= tiles ? -1 : (p.backwards ? tiles - 1 - tile : tile) * WARP_ROWS;
+    };
     int tile = threadIdx.x / 32 * gridDim.x + blockIdx.x;
     if (p.waits_for_weights)
         pdl_wait();

@@ -1,4 +1,5 @@
-/* The tactic for sm80/pointwise_depthwise.cu. Config: "warps=WARPS blocks=BLOCKS", of a block and of a multiprocessor. */
+/* The tactic for sm80/pointwise_depthwise.cu. Config: "warps=WARPS blocks=BLOCKS", of a block and of a multiprocessor.
+ */
 #include "backends/cuda/codegen/expression.h"
 #include "backends/cuda/codegen/row_program.h"
 #include "base/arith.h"
@@ -129,15 +130,17 @@ static bool accepts(const preparation *how, const step *run, block *b) {
                  .height = images->shape.dims[2],
                  .width = images->shape.dims[3],
                  .terms = s.pointwise->operands[0].shape.dims[2]};
-    if (!row_program_of(run, s.pointwise, NULL, &b->pointwise) || !row_program_of(run, s.depthwise, NULL, &b->depthwise) ||
-        b->pointwise.stores || !stores_images(&b->pointwise, images) || step_is_gated(s.pointwise))
+    if (!row_program_of(run, s.pointwise, NULL, &b->pointwise) ||
+        !row_program_of(run, s.depthwise, NULL, &b->depthwise) || b->pointwise.stores ||
+        !stores_images(&b->pointwise, images) || step_is_gated(s.pointwise))
         return false;
     if (s.norm && !(row_program_of(run, s.norm, NULL, &b->norm) && row_norm_feeds(&b->norm, s.clearing, &b->pointwise)))
         return false;
     if (!b->depthwise.stores || (s.pool && !join_pool(s.pool, b)) || b->norm.load_count || b->pointwise.load_count ||
         b->depthwise.load_count || !row_source_of(first_program(b), &b->source))
         return false;
-    return images->type == s.pointwise->operands[0].type && how->device->target.product_types & DTYPE_BIT(images->type) &&
+    return images->type == s.pointwise->operands[0].type &&
+           how->device->target.product_types & DTYPE_BIT(images->type) &&
            dtype_is_half(row_source_type(first_program(b))) && dtype_is_half(s.depthwise->program.store.stored) &&
            !run_writes(run, row_source_location(first_program(b)).buffer) &&
            !run_writes(run, s.pointwise->operands[1].buffer) && !run_writes(run, s.depthwise->operands[1].buffer);
@@ -153,7 +156,8 @@ static bool complete(const block *b, const target *gpu, strip_tiling *t) {
     int64_t lanes = 2;
     while (8 * lanes < b->terms)
         lanes *= 2;
-    const int64_t pixels = (int64_t)STRIP_STAGE_ROWS * STRIP_PIXELS, stage_bytes = pixels * (2 * round_up(b->terms, 16) + 16);
+    const int64_t pixels = (int64_t)STRIP_STAGE_ROWS * STRIP_PIXELS,
+                  stage_bytes = pixels * (2 * round_up(b->terms, 16) + 16);
     const int64_t other_bytes = 4 * pixels * slab_of(b, t->warps) + 32 * lanes * b->norm.vector_count;
     const int64_t share = (gpu->shared_bytes + BLOCK_OVERHEAD_BYTES) / t->blocks - BLOCK_OVERHEAD_BYTES;
     t->slabs = ceil_div(b->depthwise.columns, slab_of(b, t->warps));
@@ -198,7 +202,8 @@ static status append_pool(sequence *to, const block *b, location sums, int64_t c
     const program *p = &b->pool->program;
     pool_sums_arguments a = b->pooling;
     a.count = (int32_t)count;
-    kernel_field fields[] = {{&a.sums, sums}, {&a.result, {p->store.buffer, p->store.at.offset * dtype_size(p->store.stored)}}};
+    kernel_field fields[] = {{&a.sums, sums},
+                             {&a.result, {p->store.buffer, p->store.at.offset * dtype_size(p->store.stored)}}};
     kernel_call call = KERNEL_CALL(cuda_grid_of(b->images * a.channels / 8, POOL_SUMS_THREADS, 0, 1), a, fields);
     text source = {.allocator = to->with->device->allocator};
     cuda_print_type(&source, "Stored", p->store.stored);
@@ -244,8 +249,12 @@ static status build(sequence *to, const step *s, const char *config) {
                                                        {&a.matrix, location_of(matrix)},
                                                        {&a.filters, location_of(&b.depthwise.step->operands[1])},
                                                        {&a.sums, sums}};
-    kernel_call call = {NULL, cuda_grid_of(band_blocks * bands, 32 * t.warps, t.shared_bytes, 1), &a, sizeof a,
-                        .fields = fields, .field_count = b.pool ? 4 : 3};
+    kernel_call call = {NULL,
+                        cuda_grid_of(band_blocks * bands, 32 * t.warps, t.shared_bytes, 1),
+                        &a,
+                        sizeof a,
+                        .fields = fields,
+                        .field_count = b.pool ? 4 : 3};
     row_program_bind(&b.norm, &a.norm, &call);
     row_program_bind(&b.pointwise, &a.pointwise, &call);
     row_program_bind(&b.depthwise, &a.depthwise, &call);

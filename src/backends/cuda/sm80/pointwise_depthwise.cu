@@ -2,8 +2,8 @@
 //
 // Layout: 16-bit images, channels last, aligned to 16 bytes. Everything between the two convolutions is fp32.
 // Tiling: a block walks down one band of a strip, for a slab of channels. Rows arrive in a ring of STAGES, and are
-// normalised where they lie. The weights are the left operand of mma.sync, so a thread gets eight neighbouring pixels of
-// two channels, which under a gate are a pair. It keeps their filters in registers, and adds each row to the three
+// normalised where they lie. The weights are the left operand of mma.sync, so a thread gets eight neighbouring pixels
+// of two channels, which under a gate are a pair. It keeps their filters in registers, and adds each row to the three
 // output rows that it touches. Finished rows are transposed through shared memory.
 #include "codegen/row_program.cuh"
 #include "sm80/mma.cuh"
@@ -117,7 +117,9 @@ struct ChannelInputs {
     INLINE void load(const row_program_arguments &p, int channel) {
 #pragma unroll
         for (int i = 0; i < Program::VECTORS; i++)
-            (i == Program::BIAS ? bias : i == Program::GATE_BIAS ? gate_bias : in.vectors[i]) = Program::vector(p, i, channel);
+            (i == Program::BIAS        ? bias
+             : i == Program::GATE_BIAS ? gate_bias
+                                       : in.vectors[i]) = Program::vector(p, i, channel);
     }
     INLINE float apply(const row_program_arguments &p, float value, float gate) const {
         ProgramInputs all = in;
@@ -180,7 +182,8 @@ struct Walker {
 #pragma unroll
         for (int i = 0; i < 2 * K_STEPS; i++) {
             uint32_t fragments[4];
-            ldmatrix_x4<false>(fragments, pixels + (i % 2 * 16 + lane / 16 * 8 + lane % 8) * PIXEL_BYTES + i / 2 * 32 + (lane & 8) * 2);
+            ldmatrix_x4<false>(fragments, pixels + (i % 2 * 16 + lane / 16 * 8 + lane % 8) * PIXEL_BYTES + i / 2 * 32 +
+                                              (lane & 8) * 2);
             mma(sums[i % 2 * 2], matrix[i / 2], fragments);
             mma(sums[i % 2 * 2 + 1], matrix[i / 2], fragments + 2);
         }
@@ -252,7 +255,8 @@ struct Walker {
             const RowIndex<Depthwise::LOOPS> at(p.depthwise.loops, band.pixel(p, first_row + r - 1, across));
             Eight<Depthwise::Stored> results;
             ldmatrix_x4<true>(results.words.items, finished + finished_offset(r, first + lane, warp % 4));
-            store_results<Depthwise>(band.completes(first_row + r) && band.gives(p, across) && channel < Depthwise::COLUMNS,
+            store_results<Depthwise>(band.completes(first_row + r) && band.gives(p, across) &&
+                                         channel < Depthwise::COLUMNS,
                                      p.depthwise, at.offset(p.depthwise.store.at) + channel, results);
         }
     }
@@ -269,9 +273,11 @@ struct Walker {
     }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) sm80_pointwise_depthwise(const __grid_constant__ Arguments p) {
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
+    sm80_pointwise_depthwise(const __grid_constant__ Arguments p) {
     extern __shared__ __align__(16) uint8_t dynamic_shared[];
-    const uint32_t stages = (uint32_t)__cvta_generic_to_shared(dynamic_shared), finished = stages + STAGES * STAGE_BYTES;
+    const uint32_t stages = (uint32_t)__cvta_generic_to_shared(dynamic_shared),
+                   finished = stages + STAGES * STAGE_BYTES;
     const NormVectors vectors = {finished + 2 * FINISHED_BYTES};
     Walker walker = {p, Band(p)};
     if (p.waits_for_weights)

@@ -1,11 +1,12 @@
-// Finishes a global pool from the sums that pointwise_depthwise.cu's blocks left, always in the same order. A block does
-// eight channels of one image.
+// Finishes a global pool from the sums that pointwise_depthwise.cu's blocks left, always in the same order. A block
+// does eight channels of one image.
 #include "codegen/row_program.cuh"
 #include "sm80/pointwise_depthwise_arguments.h"
 
 using given::Stored;
 
-extern "C" __global__ void __launch_bounds__(POOL_SUMS_THREADS) sm80_pool_sums(const __grid_constant__ pool_sums_arguments p) {
+extern "C" __global__ void __launch_bounds__(POOL_SUMS_THREADS)
+    sm80_pool_sums(const __grid_constant__ pool_sums_arguments p) {
     __shared__ float totals[POOL_SUMS_THREADS];
     pdl_launch_dependents();
     const int64_t image = blockIdx.x / (p.channels / 8);

@@ -31,7 +31,8 @@ static bool complete(const mlp *m, const target *gpu, mlp_tiling *t) {
 }
 
 static bool registers_suffice(const mlp *m, int consumers) {
-    return mlp_registers(m, CHUNK, CHUNK) + SPARE_REGISTERS <= (consumers == 2 ? MLP_REGISTERS_OF_TWO : MLP_REGISTERS_OF_THREE);
+    return mlp_registers(m, CHUNK, CHUNK) + SPARE_REGISTERS <=
+           (consumers == 2 ? MLP_REGISTERS_OF_TWO : MLP_REGISTERS_OF_THREE);
 }
 
 static void propose(const preparation *how, const step *s, candidates *out) {
@@ -55,8 +56,12 @@ static status append_packing(sequence *to, const mlp *m, location *packed) {
     *packed = sequence_reserve(to, bytes);
     mlp_matrices a = {0};
     kernel_field fields[4] = {{&a.packed, *packed}};
-    kernel_call call = {NULL, cuda_grid_of(bytes / 16 / MLP_PACK_THREADS, MLP_PACK_THREADS, 0, 1), &a, sizeof a,
-                        .fields = fields, .field_count = 1};
+    kernel_call call = {NULL,
+                        cuda_grid_of(bytes / 16 / MLP_PACK_THREADS, MLP_PACK_THREADS, 0, 1),
+                        &a,
+                        sizeof a,
+                        .fields = fields,
+                        .field_count = 1};
     mlp_bind_matrices(m, &a, &call);
     text source = {.allocator = to->with->device->allocator};
     mlp_print_panels(m, CHUNK, &source);

@@ -135,9 +135,7 @@ INLINE void tma_load_multicast(uint32_t to, const tensor_map &map, uint32_t barr
 // Copies bytes that lie together, and has the barrier expect them. All three numbers are multiples of 16.
 INLINE void bulk_load(uint32_t to, uint64_t from, int bytes, uint32_t barrier) {
     mbarrier_expect_tx(barrier, bytes);
-    asm volatile(BULK_LOAD " [%0], [%1], %2, [%3];" ::"r"(to),
-                 "l"(from), "r"(bytes), "r"(barrier)
-                 : "memory");
+    asm volatile(BULK_LOAD " [%0], [%1], %2, [%3];" ::"r"(to), "l"(from), "r"(bytes), "r"(barrier) : "memory");
 }
 
 // The same into each of the cluster's BLOCKS blocks, whose barriers must expect the bytes themselves.
