@@ -133,9 +133,9 @@ EVERY_CASE = [
     pytest.param(choice, *each.values, id=f"{choice} {each.id}") for choice, cases in CHOICES for each in cases
 ]
 ONE_OF_EACH = [
-    pytest.param(f"{MMA_MLP} tiles=1 warps=8 prefetch=1", *MLPS[1].values, id=MMA_MLP),
+    pytest.param(f"{MMA_MLP} tiles=1 warps=8 prefetch=1", *MLPS[8].values, id=MMA_MLP),
     pytest.param(f"{HOPPER_MLP} consumers=2 cluster=2", *WIDE_MLPS[3].values, id=HOPPER_MLP),
-    pytest.param(f"{SEPARABLE} warps=4 blocks=3", *SEPARABLES[0].values, id=SEPARABLE),
+    pytest.param(f"{SEPARABLE} warps=4 blocks=2", *SEPARABLES[0].values, id=SEPARABLE),
 ]
 
 
