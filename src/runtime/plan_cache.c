@@ -3,7 +3,8 @@
 
 /* One run may pass through more subplans than the usual bound, as a loop on a data-dependent condition does. */
 enum { SUBPLANS_USUAL_MAX = 64, SUBPLANS_MAX = 1024 };
-/* Of their host memory and their own constants together. What the current run has used is not dropped to meet it. */
+/* Of their host memory and their own constants together. What this run or the one before has used is not dropped to
+ * meet it: weights that come after a graph break belong to those subplans, and would be packed again for each run. */
 #define SUBPLANS_BYTES_MAX ((int64_t)128 << 20)
 
 static void subplan_destroy(ingot_context *c, subplan *s) {
@@ -38,7 +39,9 @@ static subplan *find_victim(const ingot_context *c) {
     }
     if (oldest && oldest->used_in_run == c->run_count)
         return unpinned >= SUBPLANS_MAX ? oldest : NULL;
-    return unpinned >= SUBPLANS_USUAL_MAX || is_too_large(c) ? oldest : NULL;
+    return unpinned >= SUBPLANS_USUAL_MAX || (is_too_large(c) && oldest && oldest->used_in_run + 1 < c->run_count)
+               ? oldest
+               : NULL;
 }
 
 status plan_cache_add(ingot_context *c, subplan added, subplan **out) {

@@ -2,6 +2,8 @@
 
 /* So few that a convolution's weights stay in cache while their taps are picked out. */
 #define PACKED_CHANNELS 128
+/* The rows of a panel that are transposed at once, on the stack. */
+#define TURNED_ROWS 128
 
 panels panels_of(const cpu_kernels *kernels, const step *s, bool narrow) {
     const view *b = &s->operands[1];
@@ -48,11 +50,42 @@ typedef struct packing {
     const preparation *how;
 } packing;
 
+/* Whether each filter's taps lie together within its channels, as they do in a model's file. */
+static bool has_inner_taps(const panels *p) {
+    int64_t inner = 1;
+    for (int axis = p->source->shape.rank - 1; axis > 1; inner *= p->source->shape.dims[axis--])
+        if (p->source->shape.dims[axis] > 1 && p->source->strides[axis] != inner)
+            return false;
+    return p->taps > 1 && p->taps <= TURNED_ROWS && p->channel_stride == p->taps;
+}
+
+/* Transposes all the taps of a few channels as vectors, and then sorts the rows by tap. */
+static void pack_inner_taps(const panels *p, const float *from, int64_t panel, int64_t first, int64_t end, float *to) {
+    float turned[TURNED_ROWS * PANEL_COLUMNS_MAX];
+    const int64_t columns = panel_columns(p, panel % p->count);
+    from += panel / p->count * p->matrix_stride + panel % p->count * p->width * p->column_stride;
+    if (columns < p->width)
+        memset(turned, 0, sizeof turned);
+    for (int64_t channel = first, count; channel < end; channel += count) {
+        count = min_i64(TURNED_ROWS / p->taps, end - channel);
+        p->kernels->copy(&(block){(float *)from + channel * p->taps, 1, p->column_stride},
+                         &(block){turned, p->width, 1}, count * p->taps, columns);
+        for (int64_t tap = 0; tap < p->taps; tap++)
+            p->kernels->copy(&(block){turned + tap * p->width, p->taps * p->width, 1},
+                             &(block){to + (tap * p->channels + channel) * p->width, p->width, 1}, count, p->width);
+    }
+}
+
 static void pack_task(void *user, int64_t task, UNUSED int worker) {
     const packing *job = user;
     const panels *p = job->panels;
     const int64_t stretches = ceil_div(p->channels, PACKED_CHANNELS);
     const int64_t panel = task / stretches, channel = task % stretches * PACKED_CHANNELS;
+    if (p->width <= PANEL_COLUMNS_MAX && has_inner_taps(p)) {
+        pack_inner_taps(p, job->from, panel, channel, min_i64(channel + PACKED_CHANNELS, p->channels),
+                        job->to + panel * p->depth * p->width);
+        return;
+    }
     for (int64_t tap = 0; tap < p->taps; tap++)
         panels_pack_rows(p, job->from, panel, tap, channel, min_i64(PACKED_CHANNELS, p->channels - channel),
                          job->to + (panel * p->depth + tap * p->channels + channel) * p->width);
