@@ -18,6 +18,7 @@ import onnxruntime
 import ingot
 
 SLOWEST_RATIO, GROWTH_MARGIN, ERROR_BOUND = 3.0, 2.0, 1e-3
+SHORT_CALL_S = 1e-3  # among a tenth of a second's, some such call is never interrupted
 Arrays = dict[str, Any]
 rng = np.random.default_rng(0)
 
@@ -164,13 +165,20 @@ def model_of(case: Case) -> bytes:
 
 
 def best_ms(call: Callable[[], object], clock: Callable[[], float] = time.thread_time) -> float:
-    """The best of a tenth of a second's calls, and of at least three."""
+    """The best of a tenth of a second's calls, and of at least three.
+
+    In a virtual machine a thread's clock can stand still for a whole short call, so those go by the wall clock.
+    """
     times: list[float] = []
-    while len(times) < 3 or sum(times) < 0.1:
-        start = clock()
+    walls: list[float] = []
+    total = 0.0
+    while len(times) < 3 or total < 0.1:
+        start, wall_start = clock(), time.perf_counter()
         call()
+        walls.append(time.perf_counter() - wall_start)
         times.append(clock() - start)
-    return 1e3 * min(times)
+        total += times[-1]
+    return 1e3 * (min(walls) if min(walls) < SHORT_CALL_S else min(times))
 
 
 def gpu_ms(engine: ingot.Engine, feed: Arrays) -> float:
