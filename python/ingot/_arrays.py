@@ -5,7 +5,9 @@ is imported here: one whose array we were given is loaded already.
 """
 
 import functools
+import math
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,6 +16,8 @@ import numpy as np
 from ingot._errors import Error, ErrorCode
 
 _DLPACK_HOST_DEVICES = (1, 3)
+# From this size glibc takes fresh pages from the system for each array, which can cost more than the run.
+_RECYCLED_BYTES_MIN = 32 << 20
 
 _Shape: TypeAlias = tuple[int, ...]
 _MakerFor: TypeAlias = Callable[[str, _Shape], Callable[[], Any]]
@@ -115,7 +119,29 @@ def host_weight(name: str, value: Any) -> tuple[str, object, bool]:
     return name, array.view(np.uint16) if is_bfloat16 else array, is_bfloat16
 
 
-_NUMPY = Destination(lambda dtype, shape: functools.partial(np.empty, shape, numpy_dtype(dtype)), reusable=True)
+class _Recycler:
+    """Makes arrays in the memory of one of the last two, once neither it nor any view of it is alive."""
+
+    def __init__(self, shape: _Shape, dtype: np.dtype[Any]) -> None:
+        self._shape, self._dtype = shape, dtype
+        self._lent: list[tuple[memoryview, weakref.ref[np.ndarray[Any, Any]]]] = []
+
+    def __call__(self) -> np.ndarray[Any, Any]:
+        free = next((at for at, (_, user) in enumerate(self._lent) if user() is None), None)
+        size_bytes = math.prod(self._shape) * self._dtype.itemsize
+        memory = np.empty(size_bytes, np.uint8).data if free is None else self._lent.pop(free)[0]
+        flat = np.frombuffer(memory, self._dtype)  # the base of every view, as its own base is no array
+        self._lent = [*self._lent[-1:], (memory, weakref.ref(flat))]
+        return flat.reshape(self._shape)
+
+
+def _numpy_maker(name: str, shape: _Shape) -> Callable[[], Any]:
+    dtype = numpy_dtype(name)
+    is_large = math.prod(shape) * dtype.itemsize >= _RECYCLED_BYTES_MIN
+    return _Recycler(shape, dtype) if is_large else functools.partial(np.empty, shape, dtype)
+
+
+_NUMPY = Destination(_numpy_maker, reusable=True)
 
 
 def _dense_strides(shape: _Shape) -> _Shape:

@@ -235,6 +235,26 @@ CHECK(sums_of_int64_are_exact_and_wrap) {
         check_tactics(c, ir_reduce(g, large, axes, REDUCE_SUM), "cpu.row");
 }
 
+CHECK(int64_is_added_and_chosen_as_vectors) {
+    node *a = check_input(c, INGOT_INT64, SHAPE(5, 77)), *row = check_input(c, INGOT_INT64, SHAPE(77));
+    node *large = ir_binary(g, OP_MUL, check_input(c, INGOT_INT64, SHAPE(5, 1)), ir_integer(g, INGOT_INT64, INT64_MAX));
+    node *sum = ir_binary(g, OP_SUB, large, ir_binary(g, OP_ADD, a, row));
+    check_tactics(c, sum, "cpu.map");
+    check_tactics(c, ir_where(g, check_input(c, INGOT_BOOL, SHAPE(5, 77)), sum, large), "cpu.map");
+    check_tactics(c, ir_where(g, check_input(c, INGOT_BOOL, SHAPE(5, 1)), a, row), "cpu.map");
+}
+
+/* Columns that lie close together are permuted, and long rows are read where they lie. */
+CHECK(gathers_are_computed_on) {
+    for (int64_t columns = 5; columns < 1500; columns *= 2) {
+        node *x = FLOATS(23, columns);
+        for (int axis = 0; axis < 2; axis++) {
+            node *picked = ir_take(g, x, check_input(c, INGOT_INT64, SHAPE(45)), axis);
+            check_tactics(c, ir_unary(g, OP_NEG, picked), "cpu.map");
+        }
+    }
+}
+
 CHECK(floats_that_all_fit_are_truncated) {
     node *x = ir_with(g, OP_MUL, ir_unary(g, OP_FLOOR, FLOATS(5, 277)), 1000.5);
     check_tactics(c, ir_cast(g, x, INGOT_INT32), "cpu.map");
@@ -257,6 +277,8 @@ int main(void) {
                                        CHECKED(rows_meet_awkward_values),
                                        CHECKED(pooling_windows),
                                        CHECKED(sums_of_int64_are_exact_and_wrap),
+                                       CHECKED(int64_is_added_and_chosen_as_vectors),
+                                       CHECKED(gathers_are_computed_on),
                                        CHECKED(floats_that_all_fit_are_truncated)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

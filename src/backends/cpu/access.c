@@ -93,11 +93,6 @@ block tile_inside(const tile *t, const operation *o, void *memory) {
     return block_in(memory, 1, 1);
 }
 
-static int64_t steps_to_edge(int64_t start, int64_t stride, int64_t extent) {
-    const int64_t position = stride > 0 ? start : extent - 1 - start;
-    return position >= extent ? INT64_MAX : ceil_div(position < 0 ? -position : extent - position, abs_i64(stride));
-}
-
 int64_t tile_span(const tile *t, int group, int64_t most) {
     const evaluator *e = t->evaluator;
     for (const operation *o = e->operations; o < e->operations + e->operation_count; o++) {
@@ -218,6 +213,25 @@ static void load_turned(const tile *t, const operation *o, const placement *p, f
     kernels->copy(&(block){turned, 1, p->rows}, &(block){to, p->columns, 1}, p->rows, p->columns);
 }
 
+/* Adds each column's steering to its offset. Returns whether any goes NOWHERE. */
+static bool steer_columns(const tile *t, const operation *o, const block *mask, const block *index, const region *at,
+                          const int64_t *offsets, int64_t *steered) {
+    const int64_t count = at->columns, extent = o->source->extent, index_stride = o->source->index_stride;
+    int64_t n = 0;
+    if (!mask->data && index->column_stride == 1) {
+        const int64_t *indices = (const int64_t *)index->data + at->row * index->row_stride + at->column;
+        for (; n < count && (uint64_t)indices[n] < (uint64_t)extent; n++)
+            steered[n] = offsets[n] + indices[n] * index_stride;
+    }
+    bool has_gaps = false;
+    for (; n < count; n++) {
+        const int64_t shift = steer(t, o, mask, index, at->row, at->column + n);
+        steered[n] = shift == NOWHERE ? NOWHERE : offsets[n] + shift;
+        has_gaps |= shift == NOWHERE;
+    }
+    return has_gaps;
+}
+
 static void load_scalar(const tile *t, const operation *o, const placement *p, const block *mask, const block *index,
                         char *to) {
     int64_t offsets[STRETCH], steered[STRETCH];
@@ -228,17 +242,17 @@ static void load_scalar(const tile *t, const operation *o, const placement *p, c
         int64_t count = min_i64(STRETCH, p->columns - first);
         column_offsets(t, o->at, first, count, offsets);
         bool has_gaps = false;
-        for (int64_t row = 0; row < p->rows; row++) {
-            for (int64_t n = 0; steers && (row == 0 || rows_differ) && n < count; n++) {
-                int64_t shift = steer(t, o, mask, index, row, first + n);
-                steered[n] = shift == NOWHERE ? NOWHERE : offsets[n] + shift;
-                has_gaps |= shift == NOWHERE;
-            }
+        for (int64_t row = 0, together; row < p->rows; row += together) {
+            if (steers && (row == 0 || rows_differ))
+                has_gaps = steer_columns(t, o, mask, index, &(region){row, 1, first, count}, offsets, steered);
             const int64_t start = p->start + row * p->row_stride;
             void *out = to + (row * p->columns + first) * held_bytes(o->source->type);
-            if (stored == INGOT_FLOAT32 && !has_gaps) /* the start may lie outside the buffer */
-                t->evaluator->kernels->pick((const float *)((uintptr_t)base + (uintptr_t)start * sizeof(float)),
-                                            steers ? steered : offsets, out, count);
+            const bool picks = stored == INGOT_FLOAT32 && !has_gaps;
+            together = picks && !rows_differ ? p->rows : 1;
+            if (picks) /* the start may lie outside the buffer */
+                t->evaluator->kernels->pick(
+                    &(block){(void *)((uintptr_t)base + (uintptr_t)start * sizeof(float)), p->row_stride},
+                    steers ? steered : offsets, &(block){out, p->columns}, together, count);
             else
                 gather(t->evaluator->kernels, stored, base, start, steers ? steered : offsets, count, out);
         }
@@ -261,6 +275,29 @@ static void load_integers(const tile *t, const operation *o, const placement *p,
     }
 }
 
+/* False unless the value can be read where it lies. Any two gathered rows are evenly spaced. */
+static bool find_in_place(const tile *t, const operation *o, const placement *p, const block *index, block *out) {
+    const dtype stored = o->source->stored;
+    const int64_t size_bytes = held_bytes(stored);
+    int64_t start = p->start, row_stride = p->row_stride;
+    char *base = t->call->buffers[o->source->buffer];
+    if (stored != INGOT_FLOAT32 && (stored != INGOT_INT64 || (uintptr_t)base % sizeof(int64_t)))
+        return false;
+    if (!p->even || (p->columns > 1 && p->column_stride != 1) || index->column_stride ||
+        (index->row_stride && p->rows > 2))
+        return false;
+    if (index->data) {
+        const int64_t first = steer(t, o, &(block){0}, index, 0, 0),
+                      last = steer(t, o, &(block){0}, index, p->rows - 1, 0);
+        if (first == NOWHERE || last == NOWHERE)
+            return false;
+        start += first;
+        row_stride += last - first;
+    }
+    *out = (block){base + start * size_bytes, p->rows > 1 ? row_stride : 0, p->columns > 1};
+    return true;
+}
+
 block tile_load(const tile *t, const operation *o, const block *mask, const block *index, void *memory) {
     static const block absent = {0};
     if (mask->data && !mask->row_stride && !mask->column_stride) {
@@ -272,11 +309,11 @@ block tile_load(const tile *t, const operation *o, const block *mask, const bloc
     p.rows = mask->row_stride || index->row_stride ? t->where.rows : p.rows;
     p.columns = mask->column_stride || index->column_stride ? t->where.columns : p.columns;
     const dtype stored = o->source->stored;
+    block value;
+    if (!mask->data && find_in_place(t, o, &p, index, &value))
+        return value;
     if (stored == INGOT_FLOAT32 && p.even && !mask->data && !index->data) {
-        block value = {(float *)t->call->buffers[o->source->buffer] + p.start, p.rows > 1 ? p.row_stride : 0,
-                       p.columns > 1 ? p.column_stride : 0};
-        if (value.column_stride == 0 || value.column_stride == 1)
-            return value;
+        value = (block){(float *)t->call->buffers[o->source->buffer] + p.start, p.row_stride, p.column_stride};
         t->evaluator->kernels->copy(&value, &(block){memory, p.columns, 1}, p.rows, p.columns);
     } else if ((stored == INGOT_FLOAT32 || stored == INGOT_BOOL || has_vector_conversion(stored)) && p.even &&
                p.column_stride == 1 && !index->column_stride &&
@@ -296,11 +333,22 @@ block tile_load(const tile *t, const operation *o, const block *mask, const bloc
 
 bool tile_destination(const tile *t, block *out) {
     const evaluator *e = t->evaluator;
-    if (e->streams || e->stored != INGOT_FLOAT32 || e->store_at.strides[COLUMNS][0] != 1)
+    if (e->streams || (e->stored != INGOT_FLOAT32 && e->stored != INGOT_INT64) || e->store_at.strides[COLUMNS][0] != 1)
         return false;
     placement p = place(t, &e->store_at);
-    *out = (block){(float *)t->call->buffers[e->store_buffer] + p.start, p.row_stride, 1};
+    *out = (block){(char *)t->call->buffers[e->store_buffer] + p.start * held_bytes(e->stored), p.row_stride, 1};
     return p.even;
+}
+
+void tile_prefetch_below(const tile *t) {
+    block own;
+    if (!tile_destination(t, &own))
+        return;
+    const int64_t size_bytes = held_bytes(t->evaluator->stored), rows = t->where.rows;
+    for (int64_t row = rows; row < 2 * rows; row++)
+        for (int64_t at = 0; at < t->where.columns * size_bytes; at += CACHE_LINE_BYTES)
+            __builtin_prefetch((void *)((uintptr_t)own.data + (uintptr_t)(row * own.row_stride * size_bytes + at)), 1,
+                               2);
 }
 
 bool tile_store_truncated(const tile *t, const block *value) {

@@ -85,8 +85,7 @@ static block apply(frame *f, int number, void *memory) {
     int64_t columns =
         operands[0].column_stride || operands[1].column_stride || operands[2].column_stride ? where->columns : 1;
     block direct;
-    if (is_stored && rows == where->rows && columns == where->columns && held_as_float(o->source->type) &&
-        tile_destination(&f->tile, &direct)) {
+    if (is_stored && rows == where->rows && columns == where->columns && tile_destination(&f->tile, &direct)) {
         apply_blocks(e, o, operands, &direct, rows, columns);
         return (block){0};
     }
@@ -111,6 +110,8 @@ static block run_operation(frame *f, int number) {
 static void run_tile(frame *f) {
     const evaluator *e = f->tile.evaluator;
     const region *where = &f->tile.where;
+    if (e->stores && e->tile_columns < e->tile_points)
+        tile_prefetch_below(&f->tile);
     for (int n = 0; n < e->operation_count; n++)
         block_set(&f->values[n], run_operation(f, n));
     if (e->stores) {

@@ -38,6 +38,12 @@ static inline int64_t load_step(const program *p, const instruction *load, int n
     return load->at.strides[number] + (follows ? load->index_stride : 0);
 }
 
+/* How many steps of a stride other than 0 an address takes to enter or to leave [0, extent). */
+static inline int64_t steps_to_edge(int64_t start, int64_t stride, int64_t extent) {
+    const int64_t position = stride > 0 ? start : extent - 1 - start;
+    return position >= extent ? INT64_MAX : ceil_div(position < 0 ? -position : extent - position, abs_i64(stride));
+}
+
 /* False if the program holds doubles, or turns floats into integers without a cast. */
 bool evaluator_accepts(const program *p);
 /* `results` is NULL for a program that stores, and else names two instructions, or one and NO_OPERAND, for the sink. */

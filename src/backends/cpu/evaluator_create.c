@@ -137,11 +137,17 @@ static bool wants_tall_tiles(evaluator *e, const program *p) {
     for (int n = 0; n <= e->operation_count; n++)
         if (access_of(e, p, n, &from, &to) && to->strides[ROWS][0] == 1 && to->strides[COLUMNS][0] >= LANES_MAX)
             return true;
-    for (const operation *o = e->operations; o < e->operations + e->operation_count; o++) {
-        const address *index = o->source->kind == INSTRUCTION_LOAD && o->operands[1] != NO_OPERAND
-                                   ? e->operations[o->operands[1]].at
-                                   : NULL;
-        if (index && index->strides[ROWS][0] == 0 && index->strides[COLUMNS][0] != 0 && e->sizes[ROWS][0] > 1)
+    int varies[OPERATION_MAX]; /* a bit for each group, along whose innermost loop the value changes */
+    for (int n = 0; n < e->operation_count && e->sizes[ROWS][0] > 1; n++) {
+        const operation *o = &e->operations[n];
+        const bool is_given = o->source->kind == INSTRUCTION_ROW || o->source->kind == INSTRUCTION_PRODUCT;
+        varies[n] = 0;
+        for (int group = 0; group < 2; group++)
+            varies[n] |= (is_given || (o->at && o->at->strides[group][0])) << group;
+        for (int k = 0; k < 3; k++)
+            varies[n] |= o->operands[k] == NO_OPERAND ? 0 : varies[o->operands[k]];
+        if (o->source->kind == INSTRUCTION_LOAD && o->operands[1] != NO_OPERAND &&
+            varies[o->operands[1]] == 1 << COLUMNS)
             return true;
     }
     return false;

@@ -37,12 +37,12 @@ typedef enum statistic {
 /* Rows this short are cheaper to combine layer by layer than to total one at a time. */
 #define STACKED_LENGTH_MAX 32
 
-/* Column n is the sum or the extreme of `fill` and each tap's element n * stride. The stride is 1, or for fp32
- * 2. */
+/* Each result is the sum or the extreme of `fill` and each tap's element row * row_stride + column * stride. The stride
+ * is 1, or for fp32 2. */
 typedef struct window_run {
     statistic kind;
     int tap_count;
-    int64_t stride;
+    int64_t stride, row_stride;
     float fill;
     const void **taps;
     dtype type; /* fp32, or for a maximum uint8 or int8 */
@@ -179,14 +179,19 @@ typedef struct cell_step {
     X(void, narrow, (dtype type, const float *from, void *to, int64_t count)) \
     /* Rounds toward zero, to int32 or int64. False if a value is NaN, or too large for int32. */ \
     X(bool, truncate, (dtype type, const float *from, void *to, int64_t count)) \
-    X(void, pick, (const float *from, const int64_t *offsets, float *to, int64_t count)) \
+    /* Column n of each row comes from offsets[n] of the source's row. Column strides are not read. */ \
+    X(void, pick, (const block *from, const int64_t *offsets, const block *to, int64_t rows, int64_t columns)) \
+    /* Adds, subtracts or chooses int64 in one row, as far as whole vectors reach. Returns how many it did. */ \
+    X(int64_t, apply_int64, (elementwise_op op, const block *operands, int64_t row, int64_t count, int64_t *to)) \
+    /* The first of the floats that is neither less nor greater than the value, or `count`. */ \
+    X(int64_t, find, (const float *x, int64_t count, float value)) \
     /* Adds `count` floats to one pair. */ \
     X(void, fold_row, (statistic kind, const float *x, int64_t count, double *first, double *second)) \
     X(void, softmax_row, (const float *x, float *to, int64_t count)) \
     /* Adds each column to its own pair. There is room for pairs up to a whole vector. */ \
     X(void, fold_columns, (statistic kind, const block *x, int64_t rows, int64_t columns, double *first, \
                            double *second)) \
-    X(void, fold_window, (const window_run *run, float *to, int64_t count)) \
+    X(void, fold_window, (const window_run *run, const block *to, int64_t rows, int64_t columns)) \
     X(void, multiply, (const multiplication *m)) \
     X(void, multiply_bytes, (const byte_multiplication *m)) \
     X(void, requantize, (const requantization *how, int64_t rows, int64_t columns)) \

@@ -81,8 +81,10 @@ block tile_load(const tile *t, const operation *o, const block *mask, const bloc
 /* How many of the tile's rows or columns come before an INSIDE changes its answer. Rows are settled first. */
 int64_t tile_span(const tile *t, int group, int64_t most);
 
-/* False unless the store writes rows of fp32 with no gaps, which `out` then describes. */
+/* False unless the store writes rows of fp32 or int64 with no gaps, which `out` then describes. */
 bool tile_destination(const tile *t, block *out);
+/* Asks for such rows of the tile under this one. The processor does not follow the short runs of narrow tiles. */
+void tile_prefetch_below(const tile *t);
 /* Casts floats straight to a store of int32 or int64. False if they must go by way of a register. */
 bool tile_store_truncated(const tile *t, const block *value);
 void tile_store(const tile *t, dtype type, const block *value);

@@ -92,9 +92,8 @@ static void absorb_positions(const gathering *g, const block *results, int64_t r
     if (!l->column_pitch) {
         double best = g->pairs->first[at];
         g->kernels->fold_row(l->rule.kind, x, columns, &best, &(double){0});
-        for (int64_t n = 0; n < columns; n++)
-            if (!islessgreater(x[n], (float)best))
-                pair_merge(&l->rule, g->pairs, at, x[n], (double)positions[n * results[1].column_stride]);
+        for (int64_t n = 0; (n += g->kernels->find(x + n, columns - n, (float)best)) < columns; n++)
+            pair_merge(&l->rule, g->pairs, at, x[n], (double)positions[n * results[1].column_stride]);
         return;
     }
     for (int64_t n = 0; n < columns; n++)

@@ -91,24 +91,43 @@ status row_window_find(const program *p, const row_layout *layout, statistic kin
     return NULL;
 }
 
-/* Runs of columns end where a tap enters or leaves the padding. */
-static void fold_one_row(const row_window *w, const invocation *call, const tap *row, const region *where, float *to) {
+/* How far an address moves from one row to the next, within a pass of the innermost row loop. */
+static int64_t row_stride_of(const row_window *w, const instruction *access) {
+    const loop_order *kept = &w->layout->kept;
+    return kept->row_count ? access->at.strides[kept->rows[kept->row_count - 1]] : 0;
+}
+
+/* Whether the row's tap is outside the padding. Cuts `rows` short where that may change. */
+static bool row_has_tap(const row_window *w, const tap *row, const tap *t, int64_t *rows) {
+    bool is_inside = true;
+    for (int k = 0; k < w->bound_count; k++) {
+        const int64_t place = row->places[k] + t->places[k], extent = w->bounds[k]->extent;
+        const int64_t stride = row_stride_of(w, w->bounds[k]), last = place + (*rows - 1) * stride;
+        if (w->bounds[k]->at.strides[w->column])
+            continue;
+        is_inside &= (uint64_t)place < (uint64_t)extent;
+        if (stride && ((uint64_t)place >= (uint64_t)extent || (uint64_t)last >= (uint64_t)extent))
+            *rows = min_i64(*rows, steps_to_edge(place, stride, extent));
+    }
+    return is_inside;
+}
+
+/* Folds those of the next rows that have the same taps, and returns their number. Runs of columns end where a tap
+ * enters or leaves the padding. */
+static int64_t fold_rows(const row_window *w, const invocation *call, const tap *row, int64_t rows, const region *where,
+                         const block *to) {
     const int64_t stride = w->load->at.strides[w->column], last = where->column + where->columns;
     const int64_t size_bytes = dtype_size(w->load->stored);
     const char *base = call->buffers[w->load->buffer];
     const tap *inside[STACKED_LENGTH_MAX];
     int inside_count = 0;
     for (const tap *t = w->taps; t < w->taps + w->layout->layers; t++) {
-        bool is_inside = true;
-        for (int k = 0; k < w->bound_count; k++)
-            is_inside &= w->bounds[k]->at.strides[w->column] ||
-                         (uint64_t)(row->places[k] + t->places[k]) < (uint64_t)w->bounds[k]->extent;
         inside[inside_count] = t;
-        inside_count += is_inside;
+        inside_count += row_has_tap(w, row, t, &rows);
     }
     for (int64_t column = where->column, end; column < last; column = end) {
         const void *taps[STACKED_LENGTH_MAX];
-        window_run run = {w->kind, .stride = stride, w->fill, taps, w->load->stored};
+        window_run run = {w->kind, .stride = stride, row_stride_of(w, w->load), w->fill, taps, w->load->stored};
         end = last;
         for (int n = 0; n < inside_count; n++) {
             const tap *t = inside[n];
@@ -116,14 +135,19 @@ static void fold_one_row(const row_window *w, const invocation *call, const tap 
             if (column >= t->first && column < t->end)
                 run.taps[run.tap_count++] = base + size_bytes * (row->offset + t->offset + column * stride);
         }
-        call->queue->device->kernels->fold_window(&run, to + (column - where->column), end - column);
+        const block part = {(float *)to->data + (column - where->column), to->row_stride, 1};
+        call->queue->device->kernels->fold_window(&run, &part, rows, end - column);
     }
+    return rows;
 }
 
 void row_window_fold(const row_window *w, const invocation *call, const region *where, const block *to) {
-    for (int64_t n = 0; n < where->rows; n++) {
+    const loop_order *kept = &w->layout->kept;
+    const int64_t pass = kept->row_count ? w->program->loops[kept->rows[kept->row_count - 1]].size : 1;
+    for (int64_t n = 0; n < where->rows;) {
         tap row = {0};
-        move_along(w, w->layout->kept.rows, w->layout->kept.row_count, where->row + n, &row);
-        fold_one_row(w, call, &row, where, (float *)to->data + n * to->row_stride);
+        move_along(w, kept->rows, kept->row_count, where->row + n, &row);
+        n += fold_rows(w, call, &row, min_i64(where->rows - n, pass - (where->row + n) % pass), where,
+                       &(block){(float *)to->data + n * to->row_stride, to->row_stride, 1});
     }
 }

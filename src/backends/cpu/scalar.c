@@ -59,13 +59,15 @@ static bool common_on_floats(elementwise_op op, scalar *a, const scalar *b, int6
 
 /* One row, from the registers themselves. */
 #define EACH_INTEGER(result, expression)                                                                               \
-    _Pragma("GCC unroll 4") for (int64_t n = 0; n < count; n++) {                                                      \
+    _Pragma("GCC unroll 4") for (int64_t n = done; n < count; n++) {                                                   \
         const int64_t a = x[n * x_stride], b = y[n * y_stride];                                                        \
         ((result *)to)[n] = (result)(expression);                                                                      \
     }                                                                                                                  \
     return true
 
-static bool row_of_int64(elementwise_op op, const block *operands, int64_t row, int64_t count, void *to) {
+static bool row_of_int64(const cpu_kernels *kernels, elementwise_op op, const block *operands, int64_t row,
+                         int64_t count, void *to) {
+    const int64_t done = kernels->apply_int64(op, operands, row, count, to);
     const block *first = &operands[op == OP_WHERE], *second = first + 1;
     const int64_t *x = (const int64_t *)first->data + row * first->row_stride, x_stride = first->column_stride;
     const int64_t *y = (const int64_t *)second->data + row * second->row_stride, y_stride = second->column_stride;
@@ -95,7 +97,7 @@ static bool row_in_registers(const cpu_kernels *kernels, const operation *o, con
         return held_as_float(from) && (type == INGOT_INT32 || type == INGOT_INT64) &&
                (operands->column_stride || count == 1) &&
                kernels->truncate(INGOT_INT64, (const float *)operands->data + row * operands->row_stride, to, count);
-    return from == INGOT_INT64 && arity > 1 && row_of_int64(op, operands, row, count, to);
+    return from == INGOT_INT64 && arity > 1 && row_of_int64(kernels, op, operands, row, count, to);
 }
 
 static void compute(const operation *o, scalar values[3][STRETCH], int64_t count) {

@@ -1,5 +1,7 @@
 """Outputs that share a name or a value. `make test` also runs these, and the package's other tests, under ASan."""
 
+import weakref
+
 import numpy as np
 import pytest
 
@@ -36,6 +38,19 @@ def test_one_address_serves_every_output_of_its_name(outputs, tmp_path):
         context.set_address(name, array.ctypes.data, False)
     context.enqueue(0, True, lambda *_: pytest.fail("every output has an address"))
     check({name: arrays[name] for name in outputs}, outputs)
+
+
+def test_a_large_output_is_recycled_only_once_no_view_of_it_is_left(tmp_path):
+    size = np.int64([8 << 20])
+    model = save_model(tmp_path / "m.onnx", "(float[1] x) => (float[N] y)", "y = Expand(x, size)", size=size)
+    engine = ingot.build(model, device="cpu", level=0)
+    views = [engine.run({"x": np.float32([value])})["y"][-2:].view(np.uint32) for value in range(3)]
+    last = weakref.ref(views[-1].base.base.obj)
+    assert [view.view(np.float32).tolist() for view in views] == [[0, 0], [1, 1], [2, 2]]
+    del views
+    results = [engine.run({"x": np.float32([value])})["y"] for value in (3, 4)]
+    assert any(np.shares_memory(result, last()) for result in results)
+    assert [(result.min(), result.max()) for result in results] == [(3, 3), (4, 4)]
 
 
 @pytest.mark.parametrize("target", ["out.npz", "out/"])

@@ -257,6 +257,22 @@ def test_plans_are_counted_and_bounded_by_their_bytes():
     assert held[-1] == held[-4]
 
 
+def test_large_constants_after_a_graph_break_outlive_the_next_shape(monkeypatch, caplog):
+    """The last plan's table has 140 MB, which is over the bound for all the plans."""
+    model = model_bytes(
+        """(float[N] x) => (float[M] y) <int64 zero = {0}, int64 one = {1}, int64 size = {35000000}> {
+            steps = Range(zero, size, one)  table = Cast<to=1>(steps)
+            found = NonZero(x)  at = Squeeze(found)  y = Gather(table, at)
+        }"""
+    )
+    monkeypatch.setenv("INGOT_PRINT_PLANS", "1")
+    engine = build(model, "cpu")
+    for length in 3, 4, 3, 4:
+        caplog.clear()
+        assert engine.run({"x": np.arange(length, dtype=np.float32)})["y"].tolist() == list(range(1, length))
+    assert not any(message.startswith("plan:") for message in caplog.messages)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["carries_and_collects", "nested"])
 def test_a_counted_loop_follows_moving_tensors_and_can_be_captured(name):

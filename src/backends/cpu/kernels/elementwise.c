@@ -118,3 +118,30 @@ apply_fn AT_LEVEL(find_apply)(elementwise_op op, dtype result) {
         return result == INGOT_UINT8 ? quantize_uint8 : result == INGOT_INT8 ? quantize_int8 : NULL;
     return operations[op];
 }
+
+enum { LONG_LANES = LANES / 2 };
+typedef uint64_t longs __attribute__((vector_size(LANES * 4)));
+typedef float half_vector __attribute__((vector_size(LANES * 2)));
+
+INLINE longs longs_at(const block *of, int64_t row, int64_t column) {
+    const uint64_t *from = (const uint64_t *)of->data + row * of->row_stride;
+    return of->column_stride ? (longs)load((const float *)(from + column)) : *from + (longs){0};
+}
+
+int64_t AT_LEVEL(apply_int64)(elementwise_op op, const block *operands, int64_t row, int64_t count, int64_t *to) {
+    const block flags = operands[0], x = operands[op == OP_WHERE], y = operands[1 + (op == OP_WHERE)];
+    int64_t n = 0;
+    if (op != OP_ADD && op != OP_SUB && (op != OP_WHERE || !flags.column_stride))
+        return 0;
+    for (; n + LONG_LANES <= count; n += LONG_LANES) {
+        const longs a = longs_at(&x, row, n), b = longs_at(&y, row, n);
+        longs result = op == OP_ADD ? a + b : a - b;
+        if (op == OP_WHERE) {
+            half_vector chosen;
+            memcpy(&chosen, (const float *)flags.data + row * flags.row_stride + n, sizeof chosen);
+            result = b ^ ((a ^ b) & __builtin_convertvector(chosen != 0.0f, longs));
+        }
+        store((float *)(to + n), (vector)result);
+    }
+    return n;
+}

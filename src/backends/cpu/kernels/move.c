@@ -201,6 +201,8 @@ void AT_LEVEL(narrow)(dtype type, const float *from, void *to, int64_t count) {
 bool AT_LEVEL(truncate)(dtype type, const float *from, void *to, int64_t count) {
     int64_t n = 0;
     for (; n + LANES <= count; n += LANES) {
+        __builtin_prefetch(from + n + AHEAD);
+        __builtin_prefetch((const float *)to + (type == INGOT_INT32 ? n : 2 * n) + AHEAD, 1);
         if (any(~(absolute(load(from + n)) < 0x1p31f)))
             return false;
         const integers low = __builtin_convertvector(load(from + n), integers), high = low >> 31;
@@ -216,9 +218,39 @@ bool AT_LEVEL(truncate)(dtype type, const float *from, void *to, int64_t count) 
     return n == count;
 }
 
-void AT_LEVEL(pick)(const float *from, const int64_t *offsets, float *to, int64_t count) {
-    _Pragma("GCC unroll 8") for (int64_t n = 0; n < count; n++) {
-        memcpy(to + n, from + offsets[n], sizeof *to);
+/* False unless the picked elements lie within one vector, as when a picture is enlarged. */
+static bool pick_by_permuting(block from, const int64_t *offsets, block to, int64_t rows, int64_t lanes) {
+    int64_t first = offsets[0], last = first;
+    for (int64_t n = 1; n < lanes; n++) {
+        first = min_i64(first, offsets[n]);
+        last = max_i64(last, offsets[n]);
+    }
+    if (last - first >= LANES)
+        return false;
+    integers order = {0};
+    for (int64_t n = 0; n < lanes; n++)
+        order[n] = (int32_t)(offsets[n] - first);
+    for (int64_t row = 0; row < rows; row++) {
+        const vector near = load_part((const float *)from.data + (row * from.row_stride + first), last - first + 1);
+        store_part((float *)to.data + row * to.row_stride, permute(near, order), lanes);
+    }
+    return true;
+}
+
+void AT_LEVEL(pick)(const block *from, const int64_t *offsets, const block *to, int64_t rows, int64_t columns) {
+    enum { PERMUTED_ROWS_MIN = 4 };
+    block rest = *to;
+    for (; columns > 0 && rows >= PERMUTED_ROWS_MIN; columns -= LANES, offsets += LANES) {
+        if (!pick_by_permuting(*from, offsets, rest, rows, min_i64(LANES, columns)))
+            break;
+        rest.data = (float *)rest.data + min_i64(LANES, columns);
+    }
+    for (int64_t row = 0; row < rows && columns > 0; row++) {
+        const float *in = (const float *)from->data + row * from->row_stride;
+        float *out = (float *)rest.data + row * rest.row_stride;
+        _Pragma("GCC unroll 8") for (int64_t n = 0; n < columns; n++) {
+            memcpy(out + n, in + offsets[n], sizeof *out);
+        }
     }
 }
 

@@ -57,8 +57,11 @@ INLINE void absorb(statistic kind, totals *t, vector x) {
 INLINE totals absorb_all(statistic kind, vector extreme, const float *x, int64_t stride, int64_t count, int64_t lanes,
                          int64_t rest) {
     totals t = {.sum = wide_from(splat(kind == STATISTIC_PRODUCT)), .extreme = extreme};
-    for (int64_t n = 0; n < count; n++)
+    for (int64_t n = 0; n < count; n++) {
+        if (stride == LANES)
+            __builtin_prefetch(x + n * LANES + AHEAD);
         absorb(kind, &t, lanes == LANES ? load(x + n * stride) : load_padded(kind, x + n * stride, lanes));
+    }
     if (rest)
         absorb(kind, &t, load_padded(kind, x + count * stride, rest));
     return t;
@@ -119,18 +122,43 @@ INLINE void fold_row(statistic kind, const float *x, int64_t count, double *firs
     *first = extreme[0];
 }
 
+int64_t AT_LEVEL(find)(const float *x, int64_t count, float value) {
+    int64_t n = 0;
+    while (n + LANES <= count && !any(~((load(x + n) < value) | (load(x + n) > value))))
+        n += LANES;
+    while (n < count && islessgreater(x[n], value))
+        n++;
+    return n;
+}
+
+/* Stores exp(x - top) for up to four vectors, and returns their sum. */
+INLINE vector store_weights(int count, const float *x, vector top, float *to) {
+    vector scores[4], lowest = splat(0), sum = splat(0);
+    UNROLLED for (int n = 0; n < count; n++) {
+        __builtin_prefetch(x + n * LANES + AHEAD);
+        __builtin_prefetch(to + n * LANES + AHEAD, 1);
+        scores[n] = load(x + n * LANES) - top;
+        lowest = smaller(scores[n], lowest);
+    }
+    const bool reaches_far = any(lowest < -80.0f);
+    UNROLLED for (int n = 0; n < count; n++) {
+        const vector weight = reaches_far ? vector_exp(scores[n]) : small_exp(scores[n]);
+        store(to + n * LANES, weight);
+        sum += weight;
+    }
+    return sum;
+}
+
 void AT_LEVEL(softmax_row)(const float *x, float *to, int64_t count) {
     const int64_t rest = count % LANES, whole = count - rest;
     const vector top =
         extreme_across(STATISTIC_MAX, extreme_of(STATISTIC_MAX, splat(-INFINITY), x, count / LANES, rest));
     totals t = {0};
-    for (int64_t n = 0; n < whole; n += LANES) {
-        __builtin_prefetch(x + n + AHEAD);
-        __builtin_prefetch(to + n + AHEAD, 1);
-        const vector weight = vector_exp(load(x + n) - top);
-        store(to + n, weight);
-        absorb(STATISTIC_SUM, &t, weight);
-    }
+    int64_t done = 0;
+    for (; done + 4 * LANES <= whole; done += 4 * LANES)
+        absorb(STATISTIC_SUM, &t, store_weights(4, x + done, top, to + done));
+    for (; done < whole; done += LANES)
+        absorb(STATISTIC_SUM, &t, store_weights(1, x + done, top, to + done));
     const vector last = choose(first_lanes(rest), vector_exp(load_part(x + whole, rest) - top), splat(0));
     absorb(STATISTIC_SUM, &t, last);
     const float factor = (float)(1 / across(STATISTIC_SUM, t.sum));
@@ -207,14 +235,11 @@ INLINE vector load_spaced(const float *from, int64_t stride, int64_t lanes) {
                  span > LANES ? load_part(from + LANES, span - LANES) : splat(0));
 }
 
-INLINE vector fold_taps(statistic kind, const window_run *run, int64_t stride, int64_t column, int64_t lanes) {
+INLINE vector fold_taps(statistic kind, const window_run *run, int64_t stride, int64_t offset, int64_t lanes) {
     vector total = splat(run->fill);
     integers has_nan = {0};
     for (int n = 0; n < run->tap_count; n++) {
-        const float *from = (const float *)run->taps[n] + column * stride;
-        for (int64_t part = 0; part < stride && lanes == LANES; part++) /* the processor stops at each page's end */
-            __builtin_prefetch(from + AHEAD + part * LANES);
-        const vector x = load_spaced(from, stride, lanes);
+        const vector x = load_spaced((const float *)run->taps[n] + offset, stride, lanes);
         total =
             kind == STATISTIC_SUM ? total + x : (vector)(kind == STATISTIC_MAX ? larger(total, x) : smaller(total, x));
         has_nan |= is_nan(x);
@@ -222,43 +247,59 @@ INLINE vector fold_taps(statistic kind, const window_run *run, int64_t stride, i
     return kind == STATISTIC_SUM ? total : (vector)((integers)total | has_nan);
 }
 
+/* The processor's own prefetching stops at each page's end. A tap next to the one before shares its lines. */
+INLINE void prefetch_taps(const window_run *run, int64_t offset, int64_t count) {
+    for (int n = 0; n < run->tap_count; n++)
+        if (n == 0 || (uintptr_t)run->taps[n] - (uintptr_t)run->taps[n - 1] >= CACHE_LINE_BYTES)
+            for (int64_t k = 0; k < count; k += CACHE_LINE_BYTES / (int64_t)sizeof(float))
+                __builtin_prefetch((const float *)run->taps[n] + offset + k + AHEAD);
+}
+
 /* The last vector overlaps the one before. */
-INLINE void fold_window(statistic kind, const window_run *run, float *to, int64_t count) {
-    if (count < LANES)
-        store_part(to, fold_taps(kind, run, run->stride, 0, count), count);
-    for (int64_t n = 0; count >= LANES && n < count; n += LANES) {
+INLINE void fold_window(statistic kind, const window_run *run, int64_t offset, float *to, int64_t count) {
+    if (count < LANES) {
+        store_part(to, fold_taps(kind, run, run->stride, offset, count), count);
+        return;
+    }
+    prefetch_taps(run, offset, count * run->stride);
+    for (int64_t n = 0; n < count; n += LANES) {
         const int64_t column = min_i64(n, count - LANES);
-        store(to + column,
-              run->stride == 1 ? fold_taps(kind, run, 1, column, LANES) : fold_taps(kind, run, 2, column, LANES));
+        store(to + column, run->stride == 1 ? fold_taps(kind, run, 1, offset + column, LANES)
+                                            : fold_taps(kind, run, 2, offset + 2 * column, LANES));
     }
 }
 
-INLINE vector fold_byte_taps(dtype type, const window_run *run, int64_t column, int64_t lanes) {
+INLINE vector fold_byte_taps(dtype type, const window_run *run, int64_t offset, int64_t lanes) {
     vector top = splat(run->fill);
     for (int n = 0; n < run->tap_count; n++)
-        top = larger(top, load_codes(type, (const uint8_t *)run->taps[n] + column, lanes));
+        top = larger(top, load_codes(type, (const uint8_t *)run->taps[n] + offset, lanes));
     return top;
 }
 
-INLINE void fold_byte_window(dtype type, const window_run *run, float *to, int64_t count) {
+INLINE void fold_byte_window(dtype type, const window_run *run, int64_t offset, float *to, int64_t count) {
     const int64_t rest = count % LANES, whole = count - rest;
     for (int64_t column = 0; column < whole; column += LANES)
-        store(to + column, fold_byte_taps(type, run, column, LANES));
+        store(to + column, fold_byte_taps(type, run, offset + column, LANES));
     if (rest)
-        store_part(to + whole, fold_byte_taps(type, run, whole, rest), rest);
+        store_part(to + whole, fold_byte_taps(type, run, offset + whole, rest), rest);
 }
 
-void AT_LEVEL(fold_window)(const window_run *run, float *to, int64_t count) {
-    if (run->type == INGOT_UINT8)
-        fold_byte_window(INGOT_UINT8, run, to, count);
-    else if (run->type == INGOT_INT8)
-        fold_byte_window(INGOT_INT8, run, to, count);
-    else if (run->kind == STATISTIC_SUM)
-        fold_window(STATISTIC_SUM, run, to, count);
-    else if (run->kind == STATISTIC_MAX)
-        fold_window(STATISTIC_MAX, run, to, count);
-    else
-        fold_window(STATISTIC_MIN, run, to, count);
+void AT_LEVEL(fold_window)(const window_run *given, const block *target, int64_t rows, int64_t columns) {
+    const window_run run = *given;
+    for (int64_t row = 0; row < rows; row++) {
+        const int64_t offset = row * run.row_stride;
+        float *to = (float *)target->data + row * target->row_stride;
+        if (run.type == INGOT_UINT8)
+            fold_byte_window(INGOT_UINT8, &run, offset, to, columns);
+        else if (run.type == INGOT_INT8)
+            fold_byte_window(INGOT_INT8, &run, offset, to, columns);
+        else if (run.kind == STATISTIC_SUM)
+            fold_window(STATISTIC_SUM, &run, offset, to, columns);
+        else if (run.kind == STATISTIC_MAX)
+            fold_window(STATISTIC_MAX, &run, offset, to, columns);
+        else
+            fold_window(STATISTIC_MIN, &run, offset, to, columns);
+    }
 }
 
 void AT_LEVEL(weigh_scores)(const running_softmax *state, float *scores, int64_t keys) {
