@@ -54,6 +54,21 @@ static bool part_repeats(node *part, node *before, int axis) {
     return node_unbroadcast(part) == node_unbroadcast(before) && node_unbroadcast(part)->shape.dims[axis] == 1;
 }
 
+/* The slice that the parts are, if they are consecutive pieces of one value; else NULL. */
+static node *rejoin_slices(graph *g, node *const *parts, int count, int axis, const shape *to) {
+    if (!node_is(parts[0], PRIMITIVE_SLICE))
+        return NULL;
+    attributes next;
+    next.slice = parts[0]->attributes->slice;
+    for (int i = 0; i < count; i++) {
+        if (!node_is(parts[i], PRIMITIVE_SLICE) || parts[i]->inputs[0] != parts[0]->inputs[0] ||
+            memcmp(&parts[i]->attributes->slice, &next.slice, sizeof next.slice) != 0)
+            return NULL;
+        next.slice.start[axis] += parts[i]->shape.dims[axis] * next.slice.step[axis];
+    }
+    return ir_slice(g, parts[0]->inputs[0], parts[0]->attributes->slice.start, next.slice.step, *to);
+}
+
 /* Drops empty parts, and joins repeated ones. */
 static node *concat_fewer(graph *g, node *const *parts, int count, int axis) {
     node **kept = ARENA_NEW(&g->arena, node *, count);
@@ -89,6 +104,9 @@ node *ir_concat(graph *g, node *const *parts, int count, int axis) {
     for (int i = 0; i < count && shape_elements(&to); i++)
         if (!node_elements(parts[i]) || (i && part_repeats(parts[i], parts[i - 1], axis)))
             return concat_fewer(g, parts, count, axis);
+    node *rejoined = rejoin_slices(g, parts, count, axis, &to);
+    if (rejoined)
+        return rejoined;
     attributes how;
     attributes_clear(&how)->concat.axis = axis;
     return graph_intern(g, &(node_form){PRIMITIVE_CONCAT, parts[0]->type, &to, parts, count, &how});

@@ -8,7 +8,7 @@
 #include "passes/match.h"
 #include "passes/precision.h"
 
-enum { TERMS_MAX = 6, DEPTH_MAX = 10, SUMMARISED_KEYS_MIN = 4 * MASK_TILE };
+enum { TERMS_MAX = 6, DEPTH_MAX = 10, SUMMARISED_KEYS_MIN = 4 * MASK_TILE, NARROWED_ELEMENTS_MIN = 1 << 22 };
 enum { BATCH, HEADS, QUERIES, KEYS };
 
 /* A table within this of zero cannot bring back a key that the mask hides. */
@@ -163,6 +163,19 @@ static bool is_worth_summarising(const pass_options *options, const node *attent
            mask->shape.dims[KEYS] > 1 && scores[QUERIES] > MASK_TILE && scores[KEYS] >= SUMMARISED_KEYS_MIN;
 }
 
+/* A table that is looked up in weights, as relative positions are, is read in each layer and can outgrow the cache. It
+ * is then stored in the working type, as other weights are. */
+static node *narrowed(const rewriting *r, const node *attention, node *bias) {
+    const dtype working = precision_working_type(r->options, attention);
+    const node *source = bias;
+    while (source && source->op->traits & PRIMITIVE_IS_VIEW)
+        source = source->inputs[0];
+    if (!node_is(source, PRIMITIVE_GATHER) || !bias->constant || bias->type != INGOT_FLOAT32 ||
+        !dtype_is_half(working) || node_elements(bias) < NARROWED_ELEMENTS_MIN)
+        return bias;
+    return ir_cast(r->g, bias, working);
+}
+
 static node *separate_mask(rewriting *r, node *n) {
     if (!node_is(n, PRIMITIVE_ATTENTION) || n->input_count != ATTENTION_BIAS + 1 ||
         !r->options->target.attention_masks || n->inputs[ATTENTION_BIAS]->type == INGOT_FLOAT64)
@@ -177,7 +190,7 @@ static node *separate_mask(rewriting *r, node *n) {
     }
     attention_attributes how = n->attributes->attention;
     how.mask_replaces = parts.mask_replaces;
-    node *operands[ATTENTION_OPERANDS_MAX] = {n->inputs[0], n->inputs[1], n->inputs[2], parts.table};
+    node *operands[ATTENTION_OPERANDS_MAX] = {n->inputs[0], n->inputs[1], n->inputs[2], narrowed(r, n, parts.table)};
     int count = ATTENTION_BIAS + (parts.table != NULL);
     operands[count++] = parts.mask;
     operands[count++] = summarise(g, &parts, how.causal);

@@ -1,14 +1,16 @@
 /* Merges the projections of one value, such as Q, K and V, into one product with the weights side by side.
  * A projection whose result feeds arithmetic is left alone, as that work would fuse into its own product. */
 #include "passes/precision.h"
-#include "passes/rewrite.h"
+#include "passes/views.h"
 
 /* Each part must start where a vector load of 16-bit values can. */
 enum { PROJECTIONS_MAX = 16, COLUMN_MULTIPLE = 8 };
+/* A 1x1 convolution's result is reshaped and transposed before it gets its bias. */
+enum { BIAS_VIEWS_MAX = 2 };
 
 typedef struct projection {
-    const node *matmul;
-    node *weights, *bias; /* before their broadcasts; `bias` may be NULL */
+    const node *matmul, *viewed; /* the latter is the former, or the view of it that the bias is added to */
+    node *weights, *bias;        /* before their broadcasts; `bias` may be NULL */
     struct group *group;
     int64_t first_column;
 } projection;
@@ -31,12 +33,13 @@ static int64_t columns_of(const node *n) {
     return n->shape.dims[n->shape.rank - 1];
 }
 
-/* The constant, alike for every row, that `n` adds to `matmul`. */
-static node *added_bias(const node *n, const node *matmul) {
-    if (!node_applies(n, OP_ADD) || n->inputs[0] != matmul || !n->inputs[1]->constant)
+/* The constant, alike for every row, that `n` adds to a view of `matmul`. */
+static node *added_bias(graph *g, const node *n, const node *viewed, const node *matmul) {
+    if (!node_applies(n, OP_ADD) || n->inputs[0] != viewed || !n->inputs[1]->constant)
         return NULL;
-    node *bias = node_unbroadcast(n->inputs[1]);
-    return node_elements(bias) == columns_of(bias) ? bias : NULL;
+    node *bias = views_undo(g, viewed, matmul, n->inputs[1]);
+    bias = bias ? node_unbroadcast(bias) : NULL;
+    return bias && node_elements(bias) == columns_of(bias) ? bias : NULL;
 }
 
 static bool is_projection(const node *n) {
@@ -58,8 +61,12 @@ static bool suits_precision_of(const pass_options *options, const node *first, c
 
 static status join_group(rewriting *r, const node *matmul) {
     merge_facts *facts = r->state;
-    node *bias = rewrite_is_shared(r, matmul) ? NULL : added_bias(facts[matmul->id].user, matmul);
-    merge_facts *result = &facts[bias ? facts[matmul->id].user->id : matmul->id];
+    const node *viewed = matmul;
+    for (int i = 0; i < BIAS_VIEWS_MAX && !rewrite_is_shared(r, viewed) && views_rearranges(facts[viewed->id].user);
+         i++)
+        viewed = facts[viewed->id].user;
+    node *bias = rewrite_is_shared(r, viewed) ? NULL : added_bias(r->g, facts[viewed->id].user, viewed, matmul);
+    merge_facts *result = &facts[bias ? facts[viewed->id].user->id : matmul->id];
     group **into = &facts[matmul->inputs[0]->id].group;
     if (result->feeds_arithmetic)
         return NULL;
@@ -67,7 +74,8 @@ static status join_group(rewriting *r, const node *matmul) {
         !suits_precision_of(r->options, (*into)->members[0]->matmul, matmul))
         TRY_ALLOC(*into = ARENA_NEW(&r->scratch, group, 1));
     TRY_ALLOC(result->projection = ARENA_NEW(&r->scratch, projection, 1));
-    *result->projection = (projection){matmul, node_unbroadcast(matmul->inputs[1]), bias, *into, (*into)->columns};
+    *result->projection = (projection){matmul, bias ? viewed : matmul, node_unbroadcast(matmul->inputs[1]), bias,
+                                       *into,  (*into)->columns};
     (*into)->members[(*into)->count++] = result->projection;
     (*into)->columns += columns_of(matmul);
     return NULL;
@@ -103,13 +111,16 @@ static node *merge(graph *g, const group *of, node *x) {
     return ir_binary(g, OP_ADD, product, ir_concat(g, biases, of->count, 0));
 }
 
-static node *slice_merged(rewriting *r, node *n) {
+static node *slice_merged(rewriting *r, UNUSED node *n) {
     const projection *member = ((merge_facts *)r->state)[r->original->id].projection;
     if (!member || member->group->count < 2)
         return NULL;
     if (!member->group->merged)
         member->group->merged = merge(r->g, member->group, r->facts[member->matmul->inputs[0]->id].replacement);
-    return ir_slice_axis(r->g, member->group->merged, n->shape.rank - 1, member->first_column, columns_of(n), 1);
+    const node *matmul = member->matmul;
+    node *own =
+        ir_slice_axis(r->g, member->group->merged, matmul->shape.rank - 1, member->first_column, columns_of(matmul), 1);
+    return views_apply(r->g, member->viewed, matmul, own);
 }
 
 const rewrite_pass merge_matmuls_pass = {find_groups, slice_merged};

@@ -1,5 +1,6 @@
 /* Restates each convolution, through views, as the simplest problem that it is: elementwise work, a matrix product, a
  * 2-D convolution, and only failing those a 3-D one. */
+#include "base/arith.h"
 #include "passes/rewrite.h"
 
 /* A grouped convolution becomes elementwise work up to this many products per output. Each tap of a padded one needs
@@ -9,6 +10,8 @@ enum { ELEMENTWISE_TERMS_MAX = 9, PADDED_TERMS_MAX = 4 };
 enum { COLOURS_MAX = 4 };
 /* The frames that a 3-D convolution reads become channels if those are then no more than this. */
 enum { STACKED_CHANNELS_MAX = 32 };
+/* Its taps in time become filters if those are then no more than this. Tensor cores take eight at a time. */
+enum { STACKED_FILTERS_MAX = 16, FILTERS_MULTIPLE = 8 };
 
 typedef struct convolution {
     node *x, *weights;
@@ -170,6 +173,27 @@ static node *with_frames_stacked(graph *g, convolution c) {
     return c.x && c.weights ? frame_by_frame(g, &c) : NULL;
 }
 
+/* A few filters, as make a clip's colours, leave most of a tensor core idle. So each frame meets all the taps in time
+ * at once, as more filters, and the results of neighbouring frames are then summed. */
+static node *with_filters_stacked(graph *g, const convolution *c) {
+    const int64_t *dims = c->weights->shape.dims, filters = dims[0], stacked = filters * taps(c, 0);
+    convolution each = *c;
+    each.weights = ir_reshape(g, ir_move_axis(g, c->weights, 2, 0), SHAPE(stacked, dims[1], 1, dims[3], dims[4]));
+    each.result.dims[1] = round_up(stacked, FILTERS_MULTIPLE);
+    each.result.dims[2] = c->x->shape.dims[2];
+    node *zero = ir_float(g, c->x->type, 0), *sum = NULL;
+    each.weights =
+        ir_pad(g, each.weights, zero, (int64_t[RANK_MAX]){0}, (int64_t[RANK_MAX]){each.result.dims[1] - stacked});
+    int64_t before[RANK_MAX] = {0, 0, c->how.pads_before[0]}, after[RANK_MAX] = {0, 0, c->how.pads_after[0]};
+    node *terms = ir_pad(g, each.weights ? frame_by_frame(g, &each) : NULL, zero, before, after);
+    for (int64_t tap = 0; tap < taps(c, 0); tap++) {
+        node *term = ir_slice(g, terms, (int64_t[]){0, tap * filters, tap * c->how.dilations[0], 0, 0},
+                              (int64_t[]){1, 1, c->how.strides[0], 1, 1}, c->result);
+        sum = tap ? ir_binary(g, OP_ADD, sum, term) : term;
+    }
+    return sum;
+}
+
 static node *along_time(graph *g, const convolution *c) {
     const int64_t *in = c->x->shape.dims;
     conv_attributes how = pick_axes(&c->how, 0, -1);
@@ -199,6 +223,9 @@ static node *shape_convolution(rewriting *r, node *n) {
     if (spatial_rank(&c) == 3 && r->options->target.merges_weights && c.how.groups == 1 &&
         c.x->shape.dims[1] * taps(&c, 0) <= STACKED_CHANNELS_MAX)
         return with_frames_stacked(r->g, c);
+    if (spatial_rank(&c) == 3 && r->options->target.merges_weights && c.how.groups == 1 && c.weights->fixed &&
+        n->shape.dims[1] * taps(&c, 0) <= STACKED_FILTERS_MAX)
+        return with_filters_stacked(r->g, &c);
     return ir_conv(r->g, c.x, c.weights, &c.how);
 }
 

@@ -105,7 +105,9 @@ static status reserve_in_home(planner *p, node *n, const int *order) {
     order_by_keys(part->shape.rank, (int64_t[RANK_MAX]){0}, wished);
     if (part == n)
         memcpy(wished, order, (size_t)n->shape.rank * sizeof *order);
-    order_move_last(part->shape.rank, wished, facts_of(p, facts->home)->innermost);
+    const value_facts *home = facts_of(p, facts->home);
+    order_move_last(part->shape.rank, wished,
+                    (part == n && facts->is_operand && !home->is_operand ? facts : home)->innermost);
     view *whole;
     TRY(planner_reserve(p, facts->home, wished, &whole));
     view region = concat_region(whole, facts->home, part, facts->home_start), own = region;

@@ -132,6 +132,29 @@ GRAPH_TEST(a_convolution_of_a_doubled_image_is_four_of_the_small_one) {
     assert_int_equal(count_after(g, ir_conv(g, repeated(g, x, 1, 2), weights, &same), "conv("), 1);
 }
 
+GRAPH_TEST(consecutive_slices_rejoin) {
+    node *x = INPUT(0, 2, 9), *first = ir_slice_axis(g, x, 1, 0, 4, 1), *rest = ir_slice_axis(g, x, 1, 4, 5, 1);
+    assert_ptr_equal(ir_concat(g, (node *[]){first, rest}, 2, 1), x);
+    assert_true(node_is(ir_concat(g, (node *[]){rest, first}, 2, 1), PRIMITIVE_CONCAT));
+    assert_true(node_is(ir_concat(g, (node *[]){first, ir_slice_axis(g, x, 1, 4, 4, 1)}, 2, 0), PRIMITIVE_CONCAT));
+    node *falling[] = {ir_slice_axis(g, x, 1, 8, 2, -2), ir_slice_axis(g, x, 1, 4, 3, -2)};
+    assert_ptr_equal(ir_concat(g, falling, 2, 1), ir_slice_axis(g, x, 1, 8, 5, -2));
+}
+
+GRAPH_TEST(a_large_bias_that_is_looked_up_in_weights_is_stored_as_they_are) {
+    pass_options masks = half;
+    masks.target.attention_masks = true;
+    for (int64_t length = 512; length <= 1024; length *= 2) {
+        node *places = ir_with(g, OP_MIN, ir_iota(g, length * length), 31), *x = INPUT(0, 1, 4, length, 8);
+        node *bias = ir_reshape(g, ir_take(g, WEIGHTS(1, 4, 32), places, 1), SHAPE(1, 4, length, length));
+        node *keeps = ir_input(g, 1, INGOT_BOOL, SHAPE(length));
+        bias = ir_where(g, keeps, bias, ir_float(g, INGOT_FLOAT32, -1e9));
+        node *y = ir_attention(g, x, x, x, true, bias, &(attention_attributes){0.5});
+        assert_ok(passes_run(g, &y, 1, &masks));
+        assert_int_equal(y->inputs[ATTENTION_BIAS]->storage, length == 1024 ? INGOT_FLOAT16 : INGOT_FLOAT32);
+    }
+}
+
 GRAPH_TEST(summed_axes_are_aligned) {
     pass_options aligned = {PRECISION_FP16, HALVES(16)};
     conv_attributes how = {{1, 1}, {1, 1}, .groups = 1};
