@@ -17,6 +17,7 @@ target target_cuda(int architecture) {
                     .widens_channels = true,
                     .norms_move_rows = true,
                     .moments_apart_min = 1 << 22, /* a smaller norm takes about as long as one more launch */
+                    .norms_join_products = architecture == 90,
                     .attention_masks = true,
                     .stores_half = true,
                     .lays_out_weights = true,

@@ -25,6 +25,8 @@ typedef struct target {
     /* From this many elements, a group norm beside a product is two steps, its moments and a map, so that the products
      * can take them in; 0 for never. */
     int64_t moments_apart_min;
+    /* A matmul of few rows can normalise them itself, if no scale or shift follows. */
+    bool norms_join_products;
     bool attention_masks; /* attention may have a mask apart from its bias, with a summary of its tiles */
 
     /* Memory. */

@@ -11,8 +11,9 @@ static const struct {
     {&recognise_windows_pass, true},   {&shuffled_conv_pass, true},       {&partial_conv_pass, true},
     {&resized_conv_pass, true},        {&shape_convolutions_pass, false}, {&upsampled_conv_pass, true},
     {&folded_conv_pass, true},         {&widen_heads_pass, true},         {&merge_matmuls_pass, true},
-    {&move_rows_pass, true},           {&gather_borders_pass, true},      {&widen_channels_pass, true},
-    {&align_products_pass, false},     {&scaled_weights_pass, true},      {&attention_masks_pass, true},
+    {&norm_weights_pass, true},        {&move_rows_pass, true},           {&gather_borders_pass, true},
+    {&widen_channels_pass, true},      {&align_products_pass, false},     {&scaled_weights_pass, true},
+    {&attention_masks_pass, true},
 };
 
 status passes_run(graph *g, node **roots, size_t root_count, const pass_options *options) {

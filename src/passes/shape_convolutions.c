@@ -1,6 +1,7 @@
 /* Restates each convolution, through views, as the simplest problem that it is: elementwise work, a matrix product, a
  * 2-D convolution, and only failing those a 3-D one. */
 #include "base/arith.h"
+#include "passes/precision.h"
 #include "passes/rewrite.h"
 
 /* A grouped convolution becomes elementwise work up to this many products per output. Each tap of a padded one needs
@@ -224,7 +225,7 @@ static node *shape_convolution(rewriting *r, node *n) {
         c.x->shape.dims[1] * taps(&c, 0) <= STACKED_CHANNELS_MAX)
         return with_frames_stacked(r->g, c);
     if (spatial_rank(&c) == 3 && r->options->target.merges_weights && c.how.groups == 1 && c.weights->fixed &&
-        n->shape.dims[1] * taps(&c, 0) <= STACKED_FILTERS_MAX)
+        n->shape.dims[1] * taps(&c, 0) <= STACKED_FILTERS_MAX && dtype_is_half(precision_working_type(r->options, n)))
         return with_filters_stacked(r->g, &c);
     return ir_conv(r->g, c.x, c.weights, &c.how);
 }

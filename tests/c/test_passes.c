@@ -155,6 +155,20 @@ GRAPH_TEST(a_large_bias_that_is_looked_up_in_weights_is_stored_as_they_are) {
     }
 }
 
+GRAPH_TEST(the_weights_of_a_norm_that_is_also_a_residual_move_into_its_layer) {
+    pass_options joined = half;
+    joined.target.norms_join_products = true;
+    node *norm = ir_norm(g, INPUT(0, 2, 5, 8), 1u << 2, true, 1e-5);
+    node *y = ir_binary(g, OP_ADD, ir_binary(g, OP_MUL, norm, WEIGHTS(1, 8)), WEIGHTS(2, 8));
+    node *layer = ir_unary(g, OP_RELU, ir_binary(g, OP_ADD, ir_matmul(g, y, WEIGHTS(3, 8, 8)), WEIGHTS(4, 8)));
+    node *sum = ir_binary(g, OP_ADD, y, layer);
+    assert_ptr_equal(run_passes(g, sum, joined)->inputs[1]->inputs[0]->inputs[0]->inputs[0], norm);
+    assert_ptr_equal(run_passes(g, sum, half), sum);
+    assert_ptr_equal(run_passes(g, layer, joined), layer);
+    node *gated = ir_binary(g, OP_MUL, sum, y);
+    assert_ptr_equal(run_passes(g, gated, joined), gated);
+}
+
 GRAPH_TEST(summed_axes_are_aligned) {
     pass_options aligned = {PRECISION_FP16, HALVES(16)};
     conv_attributes how = {{1, 1}, {1, 1}, .groups = 1};

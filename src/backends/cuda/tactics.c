@@ -4,6 +4,7 @@
 /* clang-format off */
 const tactic *const cuda_tactics[] = {
     &sm90_skinny_gemm_tactic,
+    &sm90_skinny_norm_gemm_tactic,
     &sm90_narrow_conv_tactic,
     &sm90_gemm_tactic,
     &sm90_gemm_run_tactic,

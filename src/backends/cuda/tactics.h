@@ -3,8 +3,8 @@
 
 #include "backends/backend.h"
 
-extern const tactic sm90_skinny_gemm_tactic, sm90_narrow_conv_tactic, sm90_gemm_tactic, sm90_wide_attention_tactic,
-    sm90_attention8_tactic, sm90_flash_attention_tactic;
+extern const tactic sm90_skinny_gemm_tactic, sm90_skinny_norm_gemm_tactic, sm90_narrow_conv_tactic, sm90_gemm_tactic,
+    sm90_wide_attention_tactic, sm90_attention8_tactic, sm90_flash_attention_tactic;
 extern const tactic sm80_flash_attention_tactic, sm80_short_attention_tactic, sm80_skinny_gemm_tactic,
     sm80_narrow_conv_tactic, sm80_conv_tactic, sm80_gemm_tactic;
 extern const tactic sm80_window_attention_tactic, sm80_split_k_gemm_tactic;

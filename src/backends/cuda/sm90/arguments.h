@@ -51,6 +51,12 @@ typedef struct narrow_conv_arguments {
     int32_t backwards, waits_for_weights;
 } narrow_conv_arguments;
 
+typedef struct skinny_norm_arguments {
+    uint64_t source, result;
+    int64_t source_pitch, result_pitch;
+    float inverse_length, epsilon;
+} skinny_norm_arguments;
+
 typedef struct skinny_gemm_arguments {
     tensor_map activations, weights;
     epilogue_arguments epilogue;
@@ -61,6 +67,7 @@ typedef struct skinny_gemm_arguments {
     int32_t batch_step; /* 0 if every product of the batch has the same activations, else 1 */
     int32_t tile_rows;  /* even shares of the rows, as TMA is slow to fill those past the end */
     int32_t waits_for_weights;
+    skinny_norm_arguments norm;
 } skinny_gemm_arguments;
 
 /* A consumer of mlp.cu has what the producer's warpgroup leaves, by whether there are two or three. */

@@ -5,22 +5,25 @@
 // The first STAGES chunks are in flight at once, and their weights arrive while the kernel before still runs.
 // Starting a TMA load takes a thread about 200 cycles, so PRODUCER_WARPS warps take turns. Each of GROUPS warpgroups
 // has its own columns. A block sends each other block its share of the partial sums, adds those that it receives in a
-// fixed order, and runs the epilogue on them.
+// fixed order, and runs the epilogue on them. With NORMS, the rows are normalised (see skinny_norm.cuh).
+#include "sm90/skinny_norm.cuh"
 
 using given::TILE_N, given::SPLIT_K, given::GROUPS, given::SHARES, given::CHUNKS, given::STAGES, given::PRODUCER_WARPS,
-    given::SHARED_BYTES;
+    given::SHARED_BYTES, given::NORMS;
 
 constexpr int TILE_M = WGMMA_ROWS, THREADS = WARPGROUP * GROUPS, WARPS = THREADS / 32;
 constexpr int GROUP_N = TILE_N / GROUPS;
 constexpr int EIGHTS = GROUP_N / SPLIT_K / 8;                  // the eights of columns that a warpgroup finishes
 constexpr int W = EIGHTS % 2 ? 2 : 4, PIECES = 2 * EIGHTS / W; // a thread's share of a row, as pieces of W columns
 constexpr int A_BYTES = TILE_M * ROW_BYTES, CHUNK_BYTES = A_BYTES + TILE_N * ROW_BYTES;
-constexpr int INBOX_BYTES = (SPLIT_K - 1) * EIGHTS * THREADS * 16;
+constexpr int SLOTS = EIGHTS + NORMS; // of an inbox: the rows' moments follow the eights
+constexpr int INBOX_BYTES = (SPLIT_K - 1) * SLOTS * THREADS * 16, NORM_BYTES = NORMS * (8 * TILE_M + 4 * TILE_N);
 
 static_assert(TILE_N % (8 * SPLIT_K * GROUPS) == 0, "each warpgroup of the cluster finishes whole eights of columns");
 static_assert(STAGES <= CHUNKS && 2 * CHUNKS - STAGES < THREADS, "one thread starts each mbarrier");
 static_assert(PRODUCER_WARPS % 2 == 0, "half load weights, and half activations");
-static_assert(STAGES * CHUNK_BYTES + INBOX_BYTES + 8 * (2 * CHUNKS - STAGES + 1) <= SHARED_BYTES);
+static_assert(STAGES * CHUNK_BYTES + INBOX_BYTES + NORM_BYTES + 8 * (2 * CHUNKS - STAGES + 1) <= SHARED_BYTES);
+static_assert(!NORMS || 32 * PRODUCER_WARPS == 2 * TILE_M, "two producer threads store each normalised row");
 
 struct Shared {
     uint32_t start;
@@ -29,11 +32,14 @@ struct Shared {
     }
     // This thread's four accumulators of an eight, from one of the other blocks.
     INLINE uint32_t inbox(int sender, int eight) const {
-        return start + STAGES * CHUNK_BYTES + ((sender * EIGHTS + eight) * THREADS + threadIdx.x) * 16;
+        return start + STAGES * CHUNK_BYTES + ((sender * SLOTS + eight) * THREADS + threadIdx.x) * 16;
+    }
+    INLINE uint32_t norm() const {
+        return start + STAGES * CHUNK_BYTES + INBOX_BYTES;
     }
     // Each is used once: one for each chunk's arrival, the inbox's, and one for each chunk that makes way for another.
     INLINE uint32_t barrier(int c) const {
-        return start + STAGES * CHUNK_BYTES + INBOX_BYTES + 8 * c;
+        return norm() + NORM_BYTES + 8 * c;
     }
     INLINE uint32_t used(int c) const {
         return barrier(CHUNKS + 1 + c);
@@ -47,6 +53,8 @@ INLINE void open_barriers(Shared shared, int tile_rows) {
     if (threadIdx.x <= CHUNKS)
         mbarrier_expect_tx(shared.barrier(threadIdx.x),
                            threadIdx.x < CHUNKS ? (tile_rows + TILE_N) * ROW_BYTES : INBOX_BYTES);
+    if (NORMS)
+        fill_last_rows(shared.start, STAGES, CHUNK_BYTES);
     fence_mbarrier_init();
     fence_proxy_async();
     __syncthreads();
@@ -110,7 +118,7 @@ struct Producer {
     }
 };
 
-INLINE void multiply(Shared shared, float (&acc)[GROUP_N / 2]) {
+INLINE void multiply(Shared shared, float (&acc)[GROUP_N / 2], RowMoments &moments) {
     const uint32_t weights_bytes = A_BYTES + warp_index() / 4 * GROUP_N * ROW_BYTES;
 #pragma unroll
     for (int c = 0; c < CHUNKS; c++) {
@@ -125,6 +133,8 @@ INLINE void multiply(Shared shared, float (&acc)[GROUP_N / 2]) {
             wgmma_wait<1>();
             mbarrier_release_if(true, shared.used(c - 1));
         }
+        if (NORMS)
+            moments.add_chunk(shared.chunk(c));
     }
     wgmma_wait<0>();
     fence_accumulators<GROUP_N / 2>(acc);
@@ -140,7 +150,8 @@ INLINE void send(int block, uint32_t to, uint32_t barrier, const float *four) {
 }
 
 // Gives this block's share of the totals.
-INLINE void add_across_cluster(Shared shared, int split, const float *acc, float (&totals)[4 * EIGHTS]) {
+INLINE void add_across_cluster(Shared shared, int split, const float *acc, float (&totals)[4 * EIGHTS],
+                               float (&moments)[4]) {
 #pragma unroll
     for (int owner = 0; owner < SPLIT_K; owner++) {
         const float *share = acc + 4 * EIGHTS * owner;
@@ -151,11 +162,13 @@ INLINE void add_across_cluster(Shared shared, int split, const float *acc, float
         for (int eight = 0; eight < EIGHTS; eight++)
             if (owner != split)
                 send(owner, shared.inbox(split - (split > owner), eight), shared.barrier(CHUNKS), share + 4 * eight);
+        if (NORMS && owner != split)
+            send(owner, shared.inbox(split - (split > owner), EIGHTS), shared.barrier(CHUNKS), moments);
     }
     if (SPLIT_K > 1)
         mbarrier_wait(shared.barrier(CHUNKS), 0);
 #pragma unroll
-    for (int eight = 0; eight < EIGHTS; eight++)
+    for (int eight = 0; eight < SLOTS; eight++)
 #pragma unroll
         for (int sender = 0; sender < SPLIT_K - 1; sender++) {
             float four[4];
@@ -164,7 +177,7 @@ INLINE void add_across_cluster(Shared shared, int split, const float *acc, float
                          : "r"(shared.inbox(sender, eight)));
 #pragma unroll
             for (int i = 0; i < 4; i++)
-                totals[4 * eight + i] += four[i];
+                (eight < EIGHTS ? totals + 4 * eight : moments)[i] += four[i];
         }
 }
 
@@ -179,9 +192,14 @@ INLINE void consume(const skinny_gemm_arguments &p, Shared shared, int row, int 
         for (int half = 0; half < 2; half++)
             loaded[piece][half] = epilogue_load<W>(e, rows[half], column + 4 * W * piece);
     }
-    float acc[GROUP_N / 2], totals[4 * EIGHTS];
-    multiply(shared, acc);
-    add_across_cluster(shared, blockIdx.x % SPLIT_K, acc, totals);
+    float acc[GROUP_N / 2], totals[4 * EIGHTS], moments[4] = {};
+    RowMoments partial;
+    multiply(shared, acc, partial);
+    if (NORMS)
+        partial.finish(moments);
+    add_across_cluster(shared, blockIdx.x % SPLIT_K, acc, totals, moments);
+    if (NORMS)
+        normalise_totals<EIGHTS>(p.norm, shared.norm(), moments, totals);
 #pragma unroll
     for (int piece = 0; piece < PIECES; piece++)
 #pragma unroll
@@ -224,7 +242,11 @@ extern "C" __global__ void __launch_bounds__(THREADS + 32 * PRODUCER_WARPS, SHAR
     if (SPLIT_K > 1)
         asm volatile("barrier.cluster.wait;" ::: "memory");
     if (warp < WARPS)
-        consume(p, shared, row, tile.end, column, rows);
-    else
-        producer.refill_stages(warp - WARPS);
+        return consume(p, shared, row, tile.end, column, rows);
+    NormalisedRows normalised;
+    normalised.load(p.norm, tile.row, tile.end, tile.column / TILE_N * SPLIT_K + blockIdx.x % SPLIT_K,
+                    p.column_tiles.size * SPLIT_K, p.summed);
+    producer.refill_stages(warp - WARPS);
+    if (NORMS)
+        normalised.store(p.norm, shared.norm());
 }
