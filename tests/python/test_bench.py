@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import pytest
 
@@ -74,6 +75,35 @@ def test_a_published_architecture_is_timed_beside_the_default_ones(tmp_path):
     assert list(results) == ["upscaler_compact", "real_plksr"]
     first, second = (each["onnxruntime"]["ms"] / each["ingot"]["ms"] for each in results.values())
     assert f"geometric mean {(first * second) ** 0.5:.2f}x" in process.stdout
+
+
+def test_the_chart_has_a_bar_for_each_workload_that_both_finished(tmp_path):
+    results = {
+        "slower": {"ingot": {"ms": 2}, "torch": {"eager_ms": 2, "compiled_ms": 3}},
+        "<b>&": {"ingot": {"ms": 1}, "torch": {"eager_ms": 9, "compiled_ms": 4}},
+        "uncompiled": {"ingot": {"ms": 1}, "torch": {"eager_ms": 9, "failure": "passed the time limit"}},
+    }
+    (tmp_path / "run.json").write_text(json.dumps(results))
+    command = [sys.executable, "-m", "bench.chart", tmp_path / "run.json", "-o", tmp_path / "run.svg"]
+    subprocess.run(command, cwd=ROOT, check=True)
+    chart = ElementTree.parse(tmp_path / "run.svg")
+    first, second = (float(bar.get("width")) for bar in chart.findall("{*}rect"))
+    assert first == pytest.approx(4 * second)
+    assert {"<b>&", "4.00", "Geometric mean of 2: 2.00"} <= {each.text for each in chart.findall("{*}text")}
+
+
+@pytest.mark.full
+def test_each_masked_attention_is_one_attention_step_with_the_right_answer():
+    from bench import masked_attention
+    from bench.reference import relative_error
+
+    for case in masked_attention.CASES:
+        case = case._replace(batch=2, heads=case.heads // 8, key_heads=case.key_heads // 8)
+        inputs = masked_attention.make_inputs(case, 16, "cpu")
+        engine = masked_attention.build(case, inputs, device="reference", arch="sm_90", level=0)
+        (step,) = (each for each in engine.describe()["steps"] if each["kind"] == "product")
+        assert step["primitive"] == "attention" and step["inputs"][1]["shape"][1] == case.key_heads
+        assert relative_error(*engine.run(inputs).values(), masked_attention.Attention(case)(**inputs)) < 2e-3
 
 
 def test_time_limit():
