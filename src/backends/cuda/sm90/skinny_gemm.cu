@@ -120,7 +120,8 @@ struct Producer {
 
 INLINE void multiply(Shared shared, float (&acc)[GROUP_N / 2], RowMoments &moments) {
     const uint32_t weights_bytes = A_BYTES + warp_index() / 4 * GROUP_N * ROW_BYTES;
-#pragma unroll
+    constexpr int UNROLLED = NORMS ? 1 : CHUNKS; // unrolled beside the moments, it runs out of registers
+#pragma unroll UNROLLED
     for (int c = 0; c < CHUNKS; c++) {
         uint64_t a = swizzled_descriptor(shared.chunk(c)), b = swizzled_descriptor(shared.chunk(c) + weights_bytes);
         mbarrier_wait(shared.barrier(c), 0);
@@ -134,7 +135,7 @@ INLINE void multiply(Shared shared, float (&acc)[GROUP_N / 2], RowMoments &momen
             mbarrier_release_if(true, shared.used(c - 1));
         }
         if (NORMS)
-            moments.add_chunk(shared.chunk(c));
+            moments.add_chunk(c % STAGES * CHUNK_BYTES);
     }
     wgmma_wait<0>();
     fence_accumulators<GROUP_N / 2>(acc);
@@ -193,7 +194,7 @@ INLINE void consume(const skinny_gemm_arguments &p, Shared shared, int row, int 
             loaded[piece][half] = epilogue_load<W>(e, rows[half], column + 4 * W * piece);
     }
     float acc[GROUP_N / 2], totals[4 * EIGHTS], moments[4] = {};
-    RowMoments partial;
+    RowMoments partial(shared.start);
     multiply(shared, acc, partial);
     if (NORMS)
         partial.finish(moments);

@@ -43,13 +43,19 @@ INLINE float quad_total(float x) {
 // the rows times ones, and each eight of them times themselves, whose diagonal has the sums of squares.
 struct RowMoments {
     float sums[4] = {}, squares[2][4] = {};
+    uint32_t address; // of this lane's first 16 bytes, in the first stage
 
-    INLINE void add_chunk(uint32_t chunk) {
+    INLINE RowMoments(uint32_t first_stage) {
         const int lane = threadIdx.x % 32, row = threadIdx.x / 32 % 4 * 16 + lane % 16;
+        // The shuffle keeps this from being worked out again for each chunk.
+        address = __shfl_sync(~0u, first_stage + row * ROW_BYTES + ((lane / 16) ^ (row % 8)) * 16, lane);
+    }
+
+    INLINE void add_chunk(int stage_offset_bytes) {
         uint32_t a[4][4];
 #pragma unroll
         for (int k = 0; k < 4; k++)
-            ldmatrix_x4<false>(a[k], chunk + row * ROW_BYTES + ((2 * k + lane / 16) ^ (row % 8)) * 16);
+            ldmatrix_x4<false>(a[k], (address + stage_offset_bytes) ^ (32 * k));
 #pragma unroll
         for (int k = 0; k < 4; k++) {
             const uint32_t ones[2] = {ONES, ONES}, upper[2] = {a[k][0], a[k][2]}, lower[2] = {a[k][1], a[k][3]};
