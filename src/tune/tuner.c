@@ -110,7 +110,7 @@ static status open_contest(tuning *t, contest *c) {
     if (c->contenders.count == 1 && c->step->kind != STEP_PRODUCT && !is_run)
         c->contenders.count = 0;
     for (size_t i = is_run; i < c->contenders.count; i++) {
-        TRY(report_progress(t->reporter, "tuning", t->done, t->problems.count));
+        TRY(report_progress(t->reporter, "preparing tactics", t->done, t->problems.count));
         TRY(prepare_contender(t, c->step, &c->contenders.items[i]));
     }
     return NULL;
