@@ -22,15 +22,16 @@ static node *running_count(graph *g, node *flags) {
     return ir_scan(g, ir_cast(g, flags, INGOT_INT64), 0, REDUCE_SUM);
 }
 
-/* The positions of the set flags, in order. The others are moved behind them, so that no two writes collide. */
+/* The positions of the set flags, in order. The others are moved to the end, so that no two writes collide. */
 static node *set_positions(lowering *l, node *flags, node *kept) {
     graph *g = l->g;
     int64_t count = count_set(l, flags, kept);
     if (!op_ok(l) || !count || count == node_elements(flags))
         return ir_iota(g, count);
-    node *all = ir_iota(g, node_elements(flags)), *so_far = running_count(g, flags);
-    node *behind = op_sub(l, build_with_integer(g, OP_ADD, all, count), so_far);
-    node *places = ir_where(g, flags, build_with_integer(g, OP_SUB, so_far, 1), behind);
+    node *all = ir_iota(g, node_elements(flags));
+    node *from_end = op_sub(l, ir_integer(g, INGOT_INT64, node_elements(flags) - 1), all); /* serves every count */
+    node *shifts = ir_where(g, flags, ir_integer(g, INGOT_INT64, -1), from_end);
+    node *places = ir_binary(g, OP_ADD, running_count(g, flags), shifts);
     node *moved = ir_scatter(g, ir_filled(g, INGOT_INT64, flags->shape, 0), places, all, 0, REDUCE_REPLACE);
     return ir_slice_axis(g, moved, 0, 0, count, 1);
 }
