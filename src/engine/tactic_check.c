@@ -4,7 +4,7 @@
 #include "runtime/report.h"
 #include "tune/survey.h"
 
-enum { ROOTS_MAX = 48, STATIC_INPUTS = 9 };
+enum { ROOTS_MAX = 64, STATIC_INPUTS = 9 };
 
 typedef struct probes {
     graph *g;
@@ -70,9 +70,19 @@ static void add_thin_blocks(probes *p) {
     node *x = layer(p, input(p, INGOT_FLOAT16, SHAPE(1001, 96)), 128);
     node *hidden = ir_unary(g, OP_GELU, layer(p, ir_norm(g, x, 1 << 1, true, 1e-5), 96));
     add(p, ir_binary(g, OP_ADD, x, layer(p, hidden, 128)));
-    node *pixels = layer(p, ir_norm(g, input(p, INGOT_FLOAT16, SHAPE(2 * 33 * 47, 32)), 1 << 1, true, 1e-5), 96);
+    node *pixels = layer(p, ir_norm(g, input(p, INGOT_FLOAT16, SHAPE(2L * 33 * 47, 32)), 1 << 1, true, 1e-5), 96);
     add_conv(p, ir_transpose(g, ir_reshape(g, pixels, SHAPE(2, 33, 47, 96)), (int[]){0, 3, 1, 2}), SHAPE(96, 1, 3, 3),
              1, 96);
+}
+
+static void add_projected_windows(probes *p) {
+    graph *g = p->g;
+    node *rows = layer(p, ir_norm(g, input(p, INGOT_FLOAT16, SHAPE(11L * 49, 96)), 1 << 1, true, 1e-5), 3 * 64L);
+    node *heads = ir_transpose(g, ir_reshape(g, rows, SHAPE(11, 49, 6, 32)), (int[]){0, 2, 1, 3}), *qkv[3];
+    for (int64_t i = 0; i < 3; i++)
+        qkv[i] = ir_slice_axis(g, heads, 1, 2 * i, 2, 1);
+    add(p, ir_attention(g, qkv[0], qkv[1], qkv[2], true, weights(p, INGOT_FLOAT32, SHAPE(2, 49, 49)),
+                        &(attention_attributes){.scale = 0.25}));
 }
 
 static void add_products(probes *p) {
@@ -186,6 +196,7 @@ static status survey_probes(checking *c) {
     p.g->origin = "tactic check";
     add_products(&p);
     add_thin_blocks(&p);
+    add_projected_windows(&p);
     add_others(&p);
     add_normed_convs(&p);
     add_detection(&p);

@@ -74,6 +74,24 @@ class Windows(nn.Module):
         return self.last(x + self.down(F.gelu(self.up(self.norms[1](x)))))
 
 
+class WindowAttention(nn.Module):
+    """Heads of 30 or 32, with a bias. A mask hides keys in every third window."""
+
+    def __init__(self, width, heads, head, tokens, windows, norm=True, mask=None):
+        super().__init__()
+        self.shape, self.heads, self.others = (windows, tokens, width), heads, 1
+        self.norm, self.qkv = Norm(width) if norm else nn.Identity(), nn.Linear(width, 3 * heads * head)
+        self.last, self.bias = nn.Linear(heads * head, 256), nn.Parameter(2 * torch.randn(heads, tokens, tokens))
+        hidden = (torch.rand(windows, 1, tokens, tokens) < 0.4) & (torch.arange(windows) % 3 == 1)[:, None, None, None]
+        self.mask = mask and nn.Parameter(torch.where(hidden, mask, 0.0))
+
+    def forward(self, x):
+        q, k, v = self.qkv(self.norm(x)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        scores = q @ k.transpose(2, 3) * 0.4 + self.bias
+        scores = scores if self.mask is None else scores + self.mask
+        return self.last((scores.softmax(-1) @ v).transpose(1, 2).flatten(2))
+
+
 class Separable(nn.Module):
     """`parts` has a letter for each: Norm or RMS norm, 1x1 Convolution, Depthwise or Gated depthwise one, Pool."""
 
@@ -119,6 +137,13 @@ SEPARABLES = [
     case(Separable, "NCD", 16, 8, size=(2, 7, 61)),
     case(Separable, "CG", 64, 40, size=(5, 4, 91)),
 ]
+WINDOWS = [
+    case(WindowAttention, 192, 6, 30, 64, 29, mask=-100.0),
+    case(WindowAttention, 96, 3, 32, 49, 7, mask=-float("inf")),
+    case(WindowAttention, 40, 1, 32, 9, 5, norm=False),
+    case(WindowAttention, 256, 7, 32, 63, 2),
+]
+WINDOW_BLOCK = "cuda.hopper_window_block"
 MMA_MLP, HOPPER_MLP, SEPARABLE = "cuda.mma_mlp", "cuda.hopper_mlp", "cuda.mma_pointwise_depthwise"
 CHOICES = [
     (f"{MMA_MLP} tiles=1 warps=12", MLPS),
@@ -128,6 +153,8 @@ CHOICES = [
     (f"{HOPPER_MLP} consumers=3 cluster=2", [MLPS[1], WIDE_MLPS[1]]),
     (f"{SEPARABLE} warps=4 blocks=1", SEPARABLES),
     (f"{SEPARABLE} warps=12 blocks=1", SEPARABLES),
+    (f"{WINDOW_BLOCK} consumers=3 cluster=2", WINDOWS[:3]),
+    (f"{WINDOW_BLOCK} consumers=2 cluster=1", WINDOWS),
 ]
 EVERY_CASE = [
     pytest.param(choice, *each.values, id=f"{choice} {each.id}") for choice, cases in CHOICES for each in cases
@@ -136,6 +163,7 @@ ONE_OF_EACH = [
     pytest.param(f"{MMA_MLP} tiles=1 warps=8 prefetch=1", *MLPS[8].values, id=MMA_MLP),
     pytest.param(f"{HOPPER_MLP} consumers=2 cluster=2", *WIDE_MLPS[3].values, id=HOPPER_MLP),
     pytest.param(f"{SEPARABLE} warps=4 blocks=2", *SEPARABLES[0].values, id=SEPARABLE),
+    pytest.param(f"{WINDOW_BLOCK} consumers=3 cluster=2", *WINDOWS[0].values, id=WINDOW_BLOCK),
 ]
 
 
@@ -189,6 +217,7 @@ def test_matches_pytorch_in_bf16(choice, make, monkeypatch):
     [
         case(Mlp, "HNGD", 32, 32, rows=(1, 300_007)),
         case(Windows, 180, 2, size=(1, 268, 300)),
+        case(WindowAttention, 192, 6, 30, 64, 1003, mask=-100.0),
         case(Separable, "NCGP", 32, 32, size=(1, 515, 601)),
     ],
 )
@@ -233,7 +262,7 @@ def test_compiles_without_spills(choice, make, arch, monkeypatch):
     assert_fused(engine, block, choice)
     for code in machine_code.modules(engine.to_bytes()):
         assert machine_code.local_bytes(code) == 0
-        if choice.startswith(HOPPER_MLP) and b"sm90_mlp\0" in code and machine_code.find_disassembler():
+        if (b"sm90_mlp\0" in code or b"sm90_window_block\0" in code) and machine_code.find_disassembler():
             assert not machine_code.early_uses(machine_code.disassemble(code))
 
 

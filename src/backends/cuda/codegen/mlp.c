@@ -27,9 +27,9 @@ static bool sort_steps(const step *first, int count, mlp_steps *out) {
         else
             others[found++] = s;
     }
-    if (found < 2)
+    if (!found)
         return false;
-    out->head = step_is_norm(others[1]) ? others[at++] : NULL;
+    out->head = found > 1 && step_is_norm(others[1]) ? others[at++] : NULL;
     out->norm = step_is_norm(others[at]) ? others[at++] : NULL;
     out->up = at < found ? others[at++] : NULL;
     out->down = at < found ? others[at++] : NULL;
@@ -81,10 +81,10 @@ static bool join_down(const step *run, const step *down, const row_matrix *kept,
            (!m->down.kept || m->down.columns <= m->head.columns);
 }
 
-bool mlp_of(const step *run, mlp *out) {
+static bool join_steps(const step *run, int count, mlp *out) {
     mlp_steps s;
     row_matrix kept;
-    if (!sort_steps(run->parts, run->part_count, &s))
+    if (!sort_steps(run->parts, count, &s))
         return false;
     *out = (mlp){.type = s.up->operands[0].type, .up_terms = s.up->operands[0].shape.dims[2]};
     if (!row_program_of(run, s.up, NULL, &out->up))
@@ -93,9 +93,23 @@ bool mlp_of(const step *run, mlp *out) {
         return false;
     if (s.head && !join_head(run, s.head, out, &kept))
         return false;
-    if (s.down ? !join_down(run, s.down, s.head ? &kept : NULL, out) : !out->up.stores)
+    if (s.down && !join_down(run, s.down, s.head ? &kept : NULL, out))
         return false;
     return row_source_of(first_program(out), &out->source) && reads_no_results(run, out);
+}
+
+bool mlp_of(const step *run, mlp *out) {
+    return join_steps(run, run->part_count, out) && (out->down.step || out->up.stores);
+}
+
+bool mlp_may_project(const step *first, int count) {
+    mlp_steps s;
+    return sort_steps(first, count, &s) && !s.head && !s.down;
+}
+
+bool mlp_projection_of(const step *run, mlp *out) {
+    return mlp_may_project(run->parts, run->part_count - 1) && join_steps(run, run->part_count - 1, out) &&
+           !out->up.stores;
 }
 
 mlp_sizes mlp_sizes_of(const mlp *m, int chunk) {
@@ -163,30 +177,36 @@ void mlp_bind_matrices(const mlp *m, mlp_matrices *arguments, kernel_call *call)
     bind_matrix(&m->down, &arguments->down, call);
 }
 
-status mlp_append(sequence *to, const mlp *m, int chunk, const location *packed, const char *name, text *source,
-                  cuda_grid grid) {
+void mlp_bind(const preparation *how, const mlp *m, int chunk, const location *packed, mlp_arguments *arguments,
+              text *source, kernel_call *call) {
     /* What comes before a block's MLP goes forwards, and leaves its last rows in L2. */
-    mlp_arguments a = {m->source, .reordered = m->reordered, .rows = (int32_t)m->up.rows, .backwards = !!m->down.step};
-    kernel_field fields[4 * ROW_PROGRAM_FIELDS + 4] = {{&a.source.address, row_source_location(first_program(m))}};
-    kernel_call call = {NULL, grid, &a, sizeof a, .fields = fields, .field_count = 1};
+    *arguments =
+        (mlp_arguments){m->source, .reordered = m->reordered, .rows = (int32_t)m->up.rows, .backwards = !!m->down.step};
+    call->fields[call->field_count++] =
+        (kernel_field){&arguments->source.address, row_source_location(first_program(m))};
     if (packed)
-        fields[call.field_count++] = (kernel_field){&a.weights.packed, *packed};
+        call->fields[call->field_count++] = (kernel_field){&arguments->weights.packed, *packed};
     else
-        mlp_bind_matrices(m, &a.weights, &call);
-    const struct {
-        const char *name;
-        const row_program *program;
-        row_program_arguments *arguments;
-    } parts[] = {
-        {"Head", &m->head, &a.head}, {"Norm", &m->norm, &a.norm}, {"Up", &m->up, &a.up}, {"Down", &m->down, &a.down}};
-    for (size_t i = 0; i < COUNT_OF(parts); i++) {
-        row_program_print(parts[i].program, parts[i].name, source);
-        row_program_bind(parts[i].program, parts[i].arguments, &call);
-        a.waits_for_weights |= row_program_follows_its_weights(to->with, parts[i].program);
+        mlp_bind_matrices(m, &arguments->weights, call);
+    const char *const names[] = {"Head", "Norm", "Up", "Down"};
+    const row_program *programs[] = {&m->head, &m->norm, &m->up, &m->down};
+    row_program_arguments *own[] = {&arguments->head, &arguments->norm, &arguments->up, &arguments->down};
+    for (size_t i = 0; i < COUNT_OF(programs); i++) {
+        row_program_print(programs[i], names[i], source);
+        row_program_bind(programs[i], own[i], call);
+        arguments->waits_for_weights |= row_program_follows_its_weights(how, programs[i]);
     }
     row_source_print(first_program(m), source);
     cuda_print_type(source, "Element", m->type);
     mlp_print_panels(m, chunk, source);
+}
+
+status mlp_append(sequence *to, const mlp *m, int chunk, const location *packed, const char *name, text *source,
+                  cuda_grid grid) {
+    mlp_arguments a;
+    kernel_field fields[MLP_FIELDS];
+    kernel_call call = {NULL, grid, &a, sizeof a, .fields = fields};
+    mlp_bind(to->with, m, chunk, packed, &a, source, &call);
     TRY(cuda_kernel_request(to->with->device, name, source, (int)grid.shared_bytes, &call.kernel));
     to->launch.code = cuda_kernel_key(call.kernel);
     return sequence_append_kernel(to, &call);

@@ -270,6 +270,14 @@ struct MlpRows {
         }
     }
 
+    // Makes up's operand for `rows`.
+    INLINE void load_input(Operand<TILES, UP_TERMS> &to) {
+        if constexpr (Norm::PRESENT)
+            run_norm(to);
+        else
+            load_operand(to);
+    }
+
     INLINE void start_up(Sums<TILES, PANEL> (&sums)[HALVES], Operand<TILES, UP_TERMS> &input) {
 #pragma unroll
         for (int half = 0; half < HALVES; half++)
@@ -368,10 +376,7 @@ struct MlpRows {
         for (int r = 0; r < ROWS; r++)
             rows[r] = min(row_from(first_row, r), p.rows - 1);
         Operand<TILES, UP_TERMS> input;
-        if constexpr (Norm::PRESENT)
-            run_norm(input);
-        else
-            load_operand(input);
+        load_input(input);
         if (next_row >= 0)
             prefetch(p, next_row);
         if constexpr (Down::PRESENT)

@@ -21,6 +21,10 @@ typedef struct mlp {
 /* A tactic's `claim`. */
 unsigned mlp_claim(const step *first, int available);
 bool mlp_of(const step *run, mlp *out);
+/* By their kinds alone, whether the steps are up, perhaps with its norm. */
+bool mlp_may_project(const step *first, int count);
+/* For a run of such steps and one more, which alone reads their result. */
+bool mlp_projection_of(const step *run, mlp *out);
 
 /* The sizes of codegen/mlp_panels.cuh, with every width rounded up to `chunk`. */
 typedef struct mlp_sizes {
@@ -40,7 +44,13 @@ int64_t mlp_registers(const mlp *m, int chunk, int64_t ahead);
 void mlp_print_panels(const mlp *m, int chunk, text *to);
 /* Fills in all but `packed`, and adds the fields to the call's. */
 void mlp_bind_matrices(const mlp *m, mlp_matrices *arguments, kernel_call *call);
-/* Completes the source, which has the kernel's own constants, and appends the kernel. It reads its weights from
- * `packed` unless that is NULL. */
+
+enum { MLP_FIELDS = 4 + 4 * ROW_PROGRAM_FIELDS };
+
+/* Fills in the arguments, adds their fields to the call's, and prints what codegen/mlp.cuh is given. The kernel reads
+ * its weights from `packed` unless that is NULL. */
+void mlp_bind(const preparation *how, const mlp *m, int chunk, const location *packed, mlp_arguments *arguments,
+              text *source, kernel_call *call);
+/* Binds a kernel that takes mlp_arguments alone, and appends it. `source` has its own constants. */
 MUST_USE status mlp_append(sequence *to, const mlp *m, int chunk, const location *packed, const char *name,
                            text *source, cuda_grid grid);

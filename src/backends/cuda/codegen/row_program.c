@@ -122,7 +122,7 @@ bool run_writes(const step *run, int buffer_index) {
 }
 
 static bool sort_load(const step *run, const row_matrix *kept, const instruction *i, row_program *r) {
-    if (!is_usual_float(i->stored) || i->operands[0] != NO_OPERAND || i->operands[1] != NO_OPERAND)
+    if (!is_usual_float(i->stored) || !instruction_is_plain_load(i))
         return false;
     if (run_writes(run, i->buffer)) {
         const bool is_first = !r->kept;
@@ -162,13 +162,19 @@ bool row_program_of(const step *run, const step *s, const row_matrix *kept, row_
     const program *p = &s->program;
     *out = (row_program){.step = s, .rows = 1, .stores = !step_keeps_private(run, p->store.buffer)};
     if (s->kind == STEP_ROW) {
-        while (p->instructions[out->first].kind != INSTRUCTION_ROW)
-            out->first++;
+        out->first = (int)(program_row(p) - p->instructions);
         if (p->instructions[out->first].operands[0] != out->first - 1)
             return false;
     }
     return find_loops(out) && is_usual_float(p->store.stored) && sort_instructions(run, kept, out) &&
            is_in_eights(out, &p->store.at) && (!out->stores || out->columns % EIGHT == 0);
+}
+
+bool row_program_matrix(const row_program *p, row_matrix *out) {
+    const program *body = &p->step->program;
+    *out = (row_matrix){body->store.buffer, body->store.stored, body->store.at.offset,
+                        stride_along(&body->store.at, p->nest.loops[p->nest.count - 1])};
+    return out->pitch >= p->columns && is_matrix(p, out->buffer, &body->store.at, out);
 }
 
 /* What the step reads, if that is evenly spaced rows. */

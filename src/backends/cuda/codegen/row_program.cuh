@@ -60,6 +60,22 @@ struct RowIndex {
     }
 };
 
+// Shared memory by its own addresses, 16 bytes at a time. These stay where they are written, and so in their loops.
+INLINE Pack<uint32_t, 4> shared_load_words(uint32_t address) {
+    Pack<uint32_t, 4> got;
+    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(got.items[0]), "=r"(got.items[1]), "=r"(got.items[2]), "=r"(got.items[3])
+                 : "r"(address)
+                 : "memory");
+    return got;
+}
+
+INLINE void shared_store_words(uint32_t address, const uint32_t *words) {
+    asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(words[0]), "r"(words[1]), "r"(words[2]),
+                 "r"(words[3])
+                 : "memory");
+}
+
 // Eight neighbouring columns, as they are stored.
 template <typename T>
 struct Eight {
@@ -79,6 +95,23 @@ struct Eight {
     // Gives zeros if it does not load.
     static INLINE Eight load(bool loads, uint64_t address, int offset) {
         return {load_if(loads, reinterpret_cast<const Words *>(reinterpret_cast<const T *>(address) + offset))};
+    }
+    // In shared memory, its pieces of 16 bytes lie `pitch` apart.
+    static INLINE Eight load_shared(uint32_t address, uint32_t pitch) {
+        Eight made;
+#pragma unroll
+        for (int piece = 0; piece < sizeof(T) / 2; piece++) {
+            const Pack<uint32_t, 4> four = shared_load_words(address + piece * pitch);
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                made.words.items[4 * piece + i] = four.items[i];
+        }
+        return made;
+    }
+    INLINE void store_shared(uint32_t address, uint32_t pitch) const {
+#pragma unroll
+        for (int piece = 0; piece < sizeof(T) / 2; piece++)
+            shared_store_words(address + piece * pitch, words.items + 4 * piece);
     }
     INLINE float operator[](int i) const {
         if constexpr (sizeof(T) == 2)
@@ -132,22 +165,6 @@ INLINE void normalise_row(float (&values)[COUNT], float epsilon, Counts counts) 
 #pragma unroll
     for (int i = 0; i < COUNT; i++)
         values[i] *= scale;
-}
-
-// Shared memory by its own addresses, 16 bytes at a time. These stay where they are written, and so in their loops.
-INLINE Pack<uint32_t, 4> shared_load_words(uint32_t address) {
-    Pack<uint32_t, 4> got;
-    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(got.items[0]), "=r"(got.items[1]), "=r"(got.items[2]), "=r"(got.items[3])
-                 : "r"(address)
-                 : "memory");
-    return got;
-}
-
-INLINE void shared_store_words(uint32_t address, const uint32_t *words) {
-    asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(words[0]), "r"(words[1]), "r"(words[2]),
-                 "r"(words[3])
-                 : "memory");
 }
 
 // A program's vectors in shared memory, as floats, each filled out to PITCH columns with its last.

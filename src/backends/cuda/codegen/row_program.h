@@ -47,6 +47,8 @@ bool row_program_of(const step *run, const step *s, const row_matrix *kept, row_
 /* Whether `next` reads all that `p` stores and nothing else, in the same order; and then as what. With `reorders`, the
  * rows may be in any order. */
 bool row_program_feeds(const row_program *p, const row_program *next, bool reorders, row_matrix *out);
+/* Whether the program stores its rows in order, evenly spaced; and then as what. */
+bool row_program_matrix(const row_program *p, row_matrix *out);
 /* Whether a norm's rows are those that a matmul reads, once `clearing`, which may be NULL, has filled them out. */
 bool row_norm_feeds(const row_program *norm, const step *clearing, const row_program *next);
 

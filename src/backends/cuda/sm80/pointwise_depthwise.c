@@ -76,16 +76,15 @@ static unsigned claim(const step *first, int available) {
 
 /* Whether the program stores the pixels in order, evenly spaced, where `images` has them. */
 static bool stores_images(const row_program *p, const view *images) {
-    const program *body = &p->step->program;
     const int64_t *dims = images->shape.dims;
-    if (p->nest.count != 1 || p->rows < 2 || p->rows != dims[0] * dims[2] * dims[3] || p->columns != dims[1])
+    row_matrix m;
+    if (!row_program_matrix(p, &m) || p->rows != dims[0] * dims[2] * dims[3] || p->columns != dims[1])
         return false;
-    const int64_t pitch = body->store.at.strides[p->nest.loops[0]];
-    const int64_t strides[] = {dims[2] * dims[3] * pitch, 1, dims[3] * pitch, pitch};
+    const int64_t strides[] = {dims[2] * dims[3] * m.pitch, 1, dims[3] * m.pitch, m.pitch};
     for (int axis = 0; axis < 4; axis++)
         if (dims[axis] > 1 && images->strides[axis] != strides[axis])
             return false;
-    return images->buffer == body->store.buffer && images->offset == body->store.at.offset;
+    return images->buffer == m.buffer && images->offset == m.offset;
 }
 
 /* The pool must read each image of the depthwise result whole, and store its totals as they are. */

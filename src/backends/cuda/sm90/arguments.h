@@ -70,8 +70,8 @@ typedef struct skinny_gemm_arguments {
     skinny_norm_arguments norm;
 } skinny_gemm_arguments;
 
-/* A consumer of mlp.cu has what the producer's warpgroup leaves, by whether there are two or three. */
-enum { MLP_REGISTERS_OF_TWO = 240, MLP_REGISTERS_OF_THREE = 160, MLP_PACK_THREADS = 256 };
+/* A consumer of panel_stream.cuh has what the producer's warpgroup leaves, by whether there are two or three. */
+enum { STREAM_REGISTERS_OF_TWO = 240, STREAM_REGISTERS_OF_THREE = 160, PACK_THREADS = 256 };
 
 /* Warpgroups: two that mix values, one that scores, and the producer. */
 enum { WIDE_THREADS = 4 * WARPGROUP };

@@ -161,6 +161,13 @@ INLINE void shared_store_four(uint32_t address, const float *four) {
                  : "memory");
 }
 
+// Stores four 8x8 matrices of 16-bit elements, a word of each from every thread. Each eight lanes name one's rows.
+INLINE void stmatrix_x4(uint32_t address, const uint32_t *words) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(words[0]),
+                 "r"(words[1]), "r"(words[2]), "r"(words[3])
+                 : "memory");
+}
+
 // From the same address in a block of the cluster.
 INLINE Pack<float, 4> cluster_load_four(uint32_t address, int block) {
     Pack<float, 4> four;
