@@ -4,7 +4,8 @@
 #include "plan/planner.h"
 #include "plan/step.h"
 
-enum { PIXELS_MIN = 256, CHANNELS_MAX = 8192, CHANNEL_ALIGNMENT = 8, ADDED_INSTRUCTIONS = 3 };
+/* One block summarises whole groups, in vectors of aligned channels. */
+enum { PIXELS_MIN = 256, BLOCK_CHANNELS_MAX = 2048, CHANNEL_ALIGNMENT = 8, ADDED_INSTRUCTIONS = 3 };
 /* The axes of the moments' operand. */
 enum { IMAGES, PIXELS, GROUPS, MEMBERS };
 
@@ -49,8 +50,10 @@ static bool find_group_norm(const step *s, int64_t elements_min, group_norm *out
         return false;
     const view *x = &out->x;
     const int64_t channels = x->shape.dims[GROUPS] * x->shape.dims[MEMBERS];
-    return x->shape.dims[PIXELS] >= PIXELS_MIN && channels <= CHANNELS_MAX && x->strides[PIXELS] >= channels &&
-           x->strides[IMAGES] >= 0 &&
+    const int64_t members = x->shape.dims[MEMBERS],
+                  block_channels = members % CHANNEL_ALIGNMENT ? members * CHANNEL_ALIGNMENT : members;
+    return x->shape.dims[PIXELS] >= PIXELS_MIN && block_channels <= BLOCK_CHANNELS_MAX &&
+           x->strides[PIXELS] >= channels && x->strides[IMAGES] >= 0 &&
            (channels | x->offset | x->strides[PIXELS] | x->strides[IMAGES]) % CHANNEL_ALIGNMENT == 0;
 }
 
