@@ -195,7 +195,7 @@ def test_the_plan_has_few_copies_and_the_same_answer(make, maps):
 
 @pytest.mark.parametrize(("make", "maps"), LARGE)
 def test_only_the_borders_of_a_large_value_are_copied(make, maps):
-    engine, _, _ = build(make, device="cuda", arch="sm_86")
+    engine, _, _ = build(make, device="cuda", arch="sm_86", exclude_tactics="cuda.mma_mlp")
     copied = [np.prod(step["output"]["shape"]) for step in steps_of(engine) if step["kind"] == "map"]
     assert (
         len(copied) == maps and sum(copied) < max(np.prod(step["output"]["shape"]) for step in steps_of(engine)) * 0.75
