@@ -149,11 +149,11 @@ CHOICES = [
     (f"{MMA_MLP} tiles=1 warps=12", MLPS),
     (f"{MMA_MLP} tiles=2 warps=8 prefetch=1", MLPS),
     (f"{HOPPER_MLP} consumers=2 cluster=2", MLPS + WIDE_MLPS),
-    (f"{HOPPER_MLP} consumers=2 cluster=1", WIDE_MLPS),
-    (f"{HOPPER_MLP} consumers=3 cluster=2", [MLPS[1], WIDE_MLPS[1]]),
+    (f"{HOPPER_MLP} consumers=2 cluster=1 turns=1", WIDE_MLPS),
+    (f"{HOPPER_MLP} consumers=3 cluster=2 turns=1", [MLPS[1], WIDE_MLPS[1]]),
     (f"{SEPARABLE} warps=4 blocks=1", SEPARABLES),
     (f"{SEPARABLE} warps=12 blocks=1", SEPARABLES),
-    (f"{WINDOW_BLOCK} consumers=3 cluster=2", WINDOWS[:3]),
+    (f"{WINDOW_BLOCK} consumers=3 cluster=2 turns=1", WINDOWS[:3]),
     (f"{WINDOW_BLOCK} consumers=2 cluster=1", WINDOWS),
 ]
 EVERY_CASE = [
@@ -161,7 +161,7 @@ EVERY_CASE = [
 ]
 ONE_OF_EACH = [
     pytest.param(f"{MMA_MLP} tiles=1 warps=8 prefetch=1", *MLPS[8].values, id=MMA_MLP),
-    pytest.param(f"{HOPPER_MLP} consumers=2 cluster=2", *WIDE_MLPS[3].values, id=HOPPER_MLP),
+    pytest.param(f"{HOPPER_MLP} consumers=2 cluster=2 turns=1", *WIDE_MLPS[3].values, id=HOPPER_MLP),
     pytest.param(f"{SEPARABLE} warps=4 blocks=2", *SEPARABLES[0].values, id=SEPARABLE),
     pytest.param(f"{WINDOW_BLOCK} consumers=3 cluster=2", *WINDOWS[0].values, id=WINDOW_BLOCK),
 ]

@@ -360,7 +360,5 @@ status epilogue_append_fused(sequence *to, const epilogue *e, epilogue_arguments
     call.fields = memcpy(fields, call.fields, (size_t)call.field_count * sizeof *fields);
     text_print(source, "#include \"codegen/epilogue.cuh\"\n");
     epilogue_bind(e, arguments, source, &call);
-    TRY(cuda_kernel_request(to->with->device, name, source, (int)call.grid.shared_bytes, &call.kernel));
-    to->launch.code = cuda_kernel_key(call.kernel);
-    return sequence_append_kernel(to, &call);
+    return sequence_append_generated(to, name, source, call);
 }

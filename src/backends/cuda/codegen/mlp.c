@@ -200,14 +200,3 @@ void mlp_bind(const preparation *how, const mlp *m, int chunk, const location *p
     cuda_print_type(source, "Element", m->type);
     mlp_print_panels(m, chunk, source);
 }
-
-status mlp_append(sequence *to, const mlp *m, int chunk, const location *packed, const char *name, text *source,
-                  cuda_grid grid) {
-    mlp_arguments a;
-    kernel_field fields[MLP_FIELDS];
-    kernel_call call = {NULL, grid, &a, sizeof a, .fields = fields};
-    mlp_bind(to->with, m, chunk, packed, &a, source, &call);
-    TRY(cuda_kernel_request(to->with->device, name, source, (int)grid.shared_bytes, &call.kernel));
-    to->launch.code = cuda_kernel_key(call.kernel);
-    return sequence_append_kernel(to, &call);
-}

@@ -51,6 +51,3 @@ enum { MLP_FIELDS = 4 + 4 * ROW_PROGRAM_FIELDS };
  * its weights from `packed` unless that is NULL. */
 void mlp_bind(const preparation *how, const mlp *m, int chunk, const location *packed, mlp_arguments *arguments,
               text *source, kernel_call *call);
-/* Binds a kernel that takes mlp_arguments alone, and appends it. `source` has its own constants. */
-MUST_USE status mlp_append(sequence *to, const mlp *m, int chunk, const location *packed, const char *name,
-                           text *source, cuda_grid grid);

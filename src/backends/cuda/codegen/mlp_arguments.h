@@ -18,4 +18,5 @@ typedef struct mlp_arguments {
     row_affine reordered; /* the row that the norm sees, for each of the head's */
     mlp_matrices weights;
     int32_t rows, backwards, waits_for_weights;
+    int32_t takes_turns; /* see sm90/panel_stream.cuh */
 } mlp_arguments;

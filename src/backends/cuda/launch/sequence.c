@@ -99,6 +99,12 @@ status sequence_append_kernel(sequence *to, const kernel_call *call) {
     return NULL;
 }
 
+status sequence_append_generated(sequence *to, const char *name, text *source, kernel_call call) {
+    TRY(cuda_kernel_request(to->with->device, name, source, (int)call.grid.shared_bytes, &call.kernel));
+    to->launch.code = cuda_kernel_key(call.kernel);
+    return sequence_append_kernel(to, &call);
+}
+
 kernel_call *sequence_last_call(const sequence *of) {
     return &((kernel_part *)of->last)->call;
 }

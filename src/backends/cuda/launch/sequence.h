@@ -102,6 +102,8 @@ typedef struct kernel_call {
 
 /* Copies all that the call points to, but the kernel. */
 MUST_USE status sequence_append_kernel(sequence *to, const kernel_call *call);
+/* The same with the kernel `name`, whose `source` is as for cuda_kernel_request. It becomes the launch's code. */
+MUST_USE status sequence_append_generated(sequence *to, const char *name, text *source, kernel_call call);
 /* The copy that has just been appended. It lives as long as the preparation's arena. */
 kernel_call *sequence_last_call(const sequence *of);
 

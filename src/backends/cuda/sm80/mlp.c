@@ -50,7 +50,11 @@ static status build(sequence *to, const step *s, const char *config) {
     PRINT_CONSTANTS(&source, {"TILES", tiles}, {"WARPS", warps},
                     {"PREFETCHES", config_number(config, "prefetch", 1, 0)}, {"SHARED_BYTES", shared_bytes(&m)});
     const int64_t blocks = min_i64(ceil_div(m.up.rows, 16L * tiles), gpu->multiprocessors);
-    return mlp_append(to, &m, PANEL, NULL, "sm80/mlp", &source, cuda_grid_of(blocks, 32 * warps, shared_bytes(&m), 1));
+    mlp_arguments a;
+    kernel_field fields[MLP_FIELDS];
+    kernel_call call = {NULL, cuda_grid_of(blocks, 32 * warps, shared_bytes(&m), 1), &a, sizeof a, .fields = fields};
+    mlp_bind(to->with, &m, PANEL, NULL, &a, &source, &call);
+    return sequence_append_generated(to, "sm80/mlp", &source, call);
 }
 
 RUN_TACTIC(sm80_mlp, "cuda.mma_mlp", mlp_claim, propose, build);

@@ -259,9 +259,7 @@ static status build(sequence *to, const step *s, const char *config) {
     row_program_bind(&b.depthwise, &a.depthwise, &call);
     text source = {.allocator = how->device->allocator};
     print_block(&b, &t, &source);
-    TRY(cuda_kernel_request(how->device, "sm80/pointwise_depthwise", &source, (int)t.shared_bytes, &call.kernel));
-    to->launch.code = cuda_kernel_key(call.kernel);
-    TRY(sequence_append_kernel(to, &call));
+    TRY(sequence_append_generated(to, "sm80/pointwise_depthwise", &source, call));
     return b.pool ? append_pool(to, &b, sums, bands * strips) : NULL;
 }
 

@@ -60,7 +60,12 @@ static status build(sequence *to, const step *s, const char *config) {
     sm90_print_wgmma_rs_rows(&source, m.type, CHUNK);
     if (m.down.columns > CHUNK)
         sm90_print_wgmma_rs_rows(&source, m.type, (int)round_up(m.down.columns, CHUNK));
-    return mlp_append(to, &m, CHUNK, &packed, "sm90/mlp", &source, grid);
+    mlp_arguments a;
+    kernel_field fields[MLP_FIELDS];
+    kernel_call call = {NULL, grid, &a, sizeof a, .fields = fields};
+    mlp_bind(to->with, &m, CHUNK, &packed, &a, &source, &call);
+    a.takes_turns = t.turns;
+    return sequence_append_generated(to, "sm90/mlp", &source, call);
 }
 
 RUN_TACTIC(sm90_mlp, "cuda.hopper_mlp", mlp_claim, propose, build);

@@ -34,8 +34,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) sm90_mlp(const __
     const auto produce = [&](int cycles) {
         stream_panels(p.weights.packed, cycles, [&](int index) { return panel_of(p.weights, index).bytes(); });
     };
-    run_stream(p, vectors, tiles, produce, [&] {
-        StreamMultiplier<KeptInShared> multiplier;
+    run_stream(p, vectors, tiles, produce, [&](Turns turns) {
+        StreamMultiplier<KeptInShared> multiplier = {turns};
 #pragma unroll 1
         for (int tile = blockIdx.x; tile < tiles; tile += gridDim.x)
             MlpRows<decltype(multiplier)>{p, vectors, multiplier, first_row(tile)}.run(first_row(tile + gridDim.x));

@@ -14,11 +14,13 @@ bool panel_stream_fit(panel_stream *s, const target *gpu, int64_t own_bytes, int
 void panel_stream_propose(const panel_stream *s, int64_t registers, candidates *out) {
     if (registers <= (s->consumers == 2 ? STREAM_REGISTERS_OF_TWO : STREAM_REGISTERS_OF_THREE) &&
         (s->cluster == 1 || s->stages < s->cycle))
-        candidates_add(out, "consumers=%d cluster=%d", s->consumers, s->cluster);
+        for (int turns = 0; turns <= 1; turns++)
+            candidates_add(out, "consumers=%d cluster=%d turns=%d", s->consumers, s->cluster, turns);
 }
 
 panel_stream panel_stream_parse(const char *config) {
-    return (panel_stream){config_number(config, "consumers", 3, 0), config_number(config, "cluster", 2, 0)};
+    return (panel_stream){config_number(config, "consumers", 3, 0), config_number(config, "cluster", 2, 0),
+                          config_number(config, "turns", 1, 0)};
 }
 
 cuda_grid panel_stream_describe(const panel_stream *s, const device *gpu, int64_t tiles, text *source) {

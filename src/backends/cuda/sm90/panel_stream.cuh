@@ -35,11 +35,28 @@ struct StreamMemory {
     }
 };
 
+// Warpgroups that start together may stay together, and then all want the tensor cores, or all the other units, at
+// once. So they may take turns to start their products. The named barriers from 1 to CONSUMERS are the kernel's.
+struct Turns {
+    const bool taken;
+    const int own = warp_index() / 4;
+
+    INLINE void wait() const {
+        if (taken)
+            named_barrier_sync(1 + CONSUMERS + own, 2 * WARPGROUP);
+    }
+    INLINE void pass() const {
+        if (taken)
+            named_barrier_arrive(1 + CONSUMERS + (own == CONSUMERS - 1 ? 0 : own + 1), 2 * WARPGROUP);
+    }
+};
+
 // The Multiplier of codegen/mlp.cuh.
 template <typename KeptRows>
 struct StreamMultiplier {
     static constexpr int TILES = 1, LOADS_AHEAD = PANEL;
     using Kept = KeptRows;
+    const Turns turns;
     const StreamMemory memory;
     Ring<STAGES> next, oldest;
     int started = 0;
@@ -51,6 +68,8 @@ struct StreamMultiplier {
         settle(rows);
         if (adds)
             settle(sums);
+        if (!started)
+            turns.wait();
         wgmma_fence();
 #pragma unroll
         for (int k = 0; k < K; k += 16)
@@ -61,6 +80,7 @@ struct StreamMultiplier {
         started++;
     }
     INLINE void finish() {
+        turns.pass();
         wgmma_wait<0>();
 #pragma unroll
         for (int i = 0; i < 3; i++)
@@ -131,7 +151,12 @@ INLINE void run_stream(const mlp_arguments &p, const MlpVectors &vectors, int ti
             synchronise();
     } else {
         setmaxnreg_inc<CONSUMERS == 2 ? STREAM_REGISTERS_OF_TWO : STREAM_REGISTERS_OF_THREE>();
-        consume();
+        const Turns turns = {p.takes_turns != 0};
+        if (turns.own == CONSUMERS - 1)
+            turns.pass();
+        consume(turns);
+        if (turns.own == 0)
+            turns.wait();
         if (CLUSTER_BLOCKS > 1)
             synchronise();
     }

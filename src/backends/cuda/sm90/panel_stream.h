@@ -1,11 +1,11 @@
-/* What the tactics on sm90/panel_stream.cuh share. Their config is "consumers=WARPGROUPS cluster=BLOCKS". */
+/* What the tactics on sm90/panel_stream.cuh share. Their config is "consumers=WARPGROUPS cluster=BLOCKS turns=0|1". */
 #pragma once
 
 #include "backends/cuda/codegen/mlp.h"
 #include "backends/cuda/sm90/sm90.h"
 
 typedef struct panel_stream {
-    int consumers, cluster;
+    int consumers, cluster, turns;
     int64_t cycle, stage_bytes;
     int64_t stages, shared_bytes; /* set by panel_stream_fit */
 } panel_stream;

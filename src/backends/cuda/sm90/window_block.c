@@ -146,9 +146,8 @@ static status build(sequence *to, const step *s, const char *config) {
     sm90_print_wgmma_rs(&source, b.projection.type, WINDOW_HEAD);
     mlp_bind(to->with, &b.projection, CHUNK, &packed, &a.projection, &source, &call);
     epilogue_bind(&b.epilogue, &a.epilogue, &source, &call);
-    TRY(cuda_kernel_request(to->with->device, "sm90/window_block", &source, (int)t.shared_bytes, &call.kernel));
-    to->launch.code = cuda_kernel_key(call.kernel);
-    return sequence_append_kernel(to, &call);
+    a.projection.takes_turns = t.turns;
+    return sequence_append_generated(to, "sm90/window_block", &source, call);
 }
 
 RUN_TACTIC(sm90_window_block, "cuda.hopper_window_block", claim, propose, build);

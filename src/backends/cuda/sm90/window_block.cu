@@ -197,8 +197,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) sm90_window_block
         bulk_load(bias_address(), packed + HEADS * STAGE_BYTES, BIAS_BYTES, StreamMemory().spare_barrier());
         stream_panels(packed, cycles, [](int) { return STAGE_BYTES; });
     };
-    run_stream(p.projection, vectors, tiles, produce, [&] {
-        Multiplier multiplier;
+    run_stream(p.projection, vectors, tiles, produce, [&](Turns turns) {
+        Multiplier multiplier = {turns};
         uint32_t side = 0;
 #pragma unroll 1
         for (int tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
