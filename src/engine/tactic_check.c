@@ -75,6 +75,14 @@ static void add_thin_blocks(probes *p) {
              1, 96);
 }
 
+static void add_narrow_convs(probes *p) {
+    const conv_attributes how = {{1, 1}, {1, 1}, {1, 1}, {1, 1}, 1};
+    node *x = images(p, 16, 250, 250);
+    for (int i = 0; i < 2; i++)
+        x = ir_unary(p->g, OP_SILU, ir_conv(p->g, x, weights(p, INGOT_FLOAT16, SHAPE(16, 16, 3, 3)), &how));
+    add_conv(p, x, SHAPE(16, 16, 3, 3), 1, 1);
+}
+
 static void add_projected_windows(probes *p) {
     graph *g = p->g;
     node *rows = layer(p, ir_norm(g, input(p, INGOT_FLOAT16, SHAPE(11L * 49, 96)), 1 << 1, true, 1e-5), 3 * 64L);
@@ -196,6 +204,7 @@ static status survey_probes(checking *c) {
     p.g->origin = "tactic check";
     add_products(&p);
     add_thin_blocks(&p);
+    add_narrow_convs(&p);
     add_projected_windows(&p);
     add_others(&p);
     add_normed_convs(&p);

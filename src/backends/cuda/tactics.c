@@ -20,6 +20,7 @@ const tactic *const cuda_tactics[] = {
     &sm80_gemm_run_tactic,
     &sm80_split_k_gemm_tactic,
     &sm90_window_block_tactic,
+    &sm90_conv_chain_tactic,
     &sm90_mlp_tactic,
     &sm80_mlp_tactic,
     &sm80_pointwise_depthwise_tactic,

@@ -1,6 +1,8 @@
 """Kernels that do a run of thin steps at once: an MLP with its norm, and a 1x1 convolution with a depthwise one."""
 
 import io
+import itertools
+import re
 import warnings
 
 import numpy as np
@@ -108,6 +110,22 @@ class Separable(nn.Module):
         return (y * y.mean((2, 3), keepdim=True) if "P" in self.parts else y).permute(0, 2, 3, 1)
 
 
+class Convolutions(nn.Module):
+    """3x3 layers through these widths. The `ending` reads the input or the first result, or shuffles pixels."""
+
+    def __init__(self, widths, ending, size):
+        super().__init__()
+        self.ending, self.shape, self.others = ending, (*size, widths[0]), 2 * (ending == "again")
+        self.layers = nn.ModuleList(nn.Conv2d(*pair, 3, padding=1) for pair in itertools.pairwise(widths))
+
+    def forward(self, x):
+        y = x = x.permute(0, 3, 1, 2)
+        results = [y := F.silu(3 * layer(y)) + 0.25 for layer in self.layers]
+        if self.ending == "shuffle":
+            return F.pixel_shuffle(y, 2)
+        return (x * y.sigmoid() if self.ending == "residual" else results[0] * y.amax()).permute(0, 2, 3, 1)
+
+
 def case(make, *arguments, **options):
     return pytest.param(lambda: make(*arguments, **options), id=f"{make.__name__} {arguments} {options}")
 
@@ -143,7 +161,13 @@ WINDOWS = [
     case(WindowAttention, 40, 1, 32, 9, 5, norm=False),
     case(WindowAttention, 256, 7, 32, 63, 2),
 ]
-WINDOW_BLOCK = "cuda.hopper_window_block"
+CHAINS = [
+    case(Convolutions, (48, 48, 48, 48), "residual", (1, 21, 125)),
+    case(Convolutions, (16, 32, 16), "residual", (3, 1, 62)),
+    case(Convolutions, (32, 16, 64, 12), "shuffle", (2, 9, 61)),
+    case(Convolutions, (64, 64, 40), "again", (1, 30, 70)),
+]
+WINDOW_BLOCK, CHAIN = "cuda.hopper_window_block", "cuda.hopper_conv_chain"
 MMA_MLP, HOPPER_MLP, SEPARABLE = "cuda.mma_mlp", "cuda.hopper_mlp", "cuda.mma_pointwise_depthwise"
 CHOICES = [
     (f"{MMA_MLP} tiles=1 warps=12", MLPS),
@@ -155,6 +179,8 @@ CHOICES = [
     (f"{SEPARABLE} warps=12 blocks=1", SEPARABLES),
     (f"{WINDOW_BLOCK} consumers=3 cluster=2 turns=1", WINDOWS[:3]),
     (f"{WINDOW_BLOCK} consumers=2 cluster=1", WINDOWS),
+    (f"{CHAIN} blocks=1", CHAINS),
+    (f"{CHAIN} blocks=2", CHAINS[1:2]),
 ]
 EVERY_CASE = [
     pytest.param(choice, *each.values, id=f"{choice} {each.id}") for choice, cases in CHOICES for each in cases
@@ -164,6 +190,7 @@ ONE_OF_EACH = [
     pytest.param(f"{HOPPER_MLP} consumers=2 cluster=2 turns=1", *WIDE_MLPS[3].values, id=HOPPER_MLP),
     pytest.param(f"{SEPARABLE} warps=4 blocks=2", *SEPARABLES[0].values, id=SEPARABLE),
     pytest.param(f"{WINDOW_BLOCK} consumers=3 cluster=2", *WINDOWS[0].values, id=WINDOW_BLOCK),
+    pytest.param(f"{CHAIN} blocks=1", *CHAINS[0].values, id=CHAIN),
 ]
 
 
@@ -218,6 +245,7 @@ def test_matches_pytorch_in_bf16(choice, make, monkeypatch):
         case(Mlp, "HNGD", 32, 32, rows=(1, 300_007)),
         case(Windows, 180, 2, size=(1, 268, 300)),
         case(WindowAttention, 192, 6, 30, 64, 1003, mask=-100.0),
+        case(Convolutions, (32, 32, 32, 32), "residual", (1, 301, 403)),
         case(Separable, "NCGP", 32, 32, size=(1, 515, 601)),
     ],
 )
@@ -262,7 +290,7 @@ def test_compiles_without_spills(choice, make, arch, monkeypatch):
     assert_fused(engine, block, choice)
     for code in machine_code.modules(engine.to_bytes()):
         assert machine_code.local_bytes(code) == 0
-        if (b"sm90_mlp\0" in code or b"sm90_window_block\0" in code) and machine_code.find_disassembler():
+        if re.search(b"sm90_(mlp|window_block|conv_chain)\0", code) and machine_code.find_disassembler():
             assert not machine_code.early_uses(machine_code.disassemble(code))
 
 

@@ -1,6 +1,7 @@
 #include "backends/cuda/codegen/operands.h"
 
 #include "backends/cuda/codegen/expression.h"
+#include "base/arith.h"
 #include "plan/step.h"
 
 bool operand_is_vectorised(const view *of, int innermost) {
@@ -43,6 +44,23 @@ bool step_goes_backwards(const preparation *how, const step *s) {
     while (run < index && how->plan->unfused[index - run - 1].kind == STEP_PRODUCT && run < 1024)
         run++;
     return run % 2;
+}
+
+int64_t band_rows(int64_t height, int64_t band_blocks, int64_t resident_blocks, int64_t start_rows) {
+    enum { BANDS_MAX = 256 };
+    int64_t best = height, least = INT64_MAX;
+    for (int64_t bands = 1; bands <= min_i64(height, BANDS_MAX); bands++) {
+        const int64_t rows = ceil_div(height, bands);
+        const int64_t cost = ceil_div(band_blocks * bands, resident_blocks) * (rows + start_rows);
+        best = cost < least ? rows : best;
+        least = min_i64(least, cost);
+    }
+    return best;
+}
+
+int64_t shared_bytes_for_each(const target *gpu, int blocks) {
+    enum { RESERVED_BYTES = 1024 }; /* by the driver, for each block */
+    return (gpu->shared_bytes + RESERVED_BYTES) / blocks - RESERVED_BYTES;
 }
 
 fast_divmod fast_divmod_make(int64_t size) {

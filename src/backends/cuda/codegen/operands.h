@@ -19,5 +19,11 @@ bool step_follows_its_weights(const preparation *how, const step *s);
 /* Whether the step should go through its result from the end, to start on what the step before left in L2. */
 bool step_goes_backwards(const preparation *how, const step *s);
 
+/* The height of the bands with which a kernel finishes soonest, if each band takes `band_blocks` blocks, of which
+ * `resident_blocks` run at once, and a block's start costs as much as `start_rows`. */
+int64_t band_rows(int64_t height, int64_t band_blocks, int64_t resident_blocks, int64_t start_rows);
+/* The most shared memory that each may have if this many blocks are to fit a multiprocessor. */
+int64_t shared_bytes_for_each(const target *gpu, int blocks);
+
 /* For a size from 1 to 2^31. */
 fast_divmod fast_divmod_make(int64_t size);

@@ -10,10 +10,8 @@
 enum {
     TERMS_MAX = 256,
     STAGES_MAX = 4,
-    BLOCK_OVERHEAD_BYTES = 1024, /* of shared memory, which the driver takes */
-    SPARE_REGISTERS = 96,        /* for all but the matrix */
-    START_STAGES = 2,            /* what a block's start costs */
-    BANDS_MAX = 256,
+    SPARE_REGISTERS = 96, /* for all but the matrix */
+    START_ROWS = 8,       /* what a block's weights and borders cost */
     /* With fewer for each multiprocessor, the strips' and bands' borders may cost more than fusing saves. */
     UNTIMED_PIXELS_MIN = 1024
 };
@@ -158,7 +156,7 @@ static bool complete(const block *b, const target *gpu, strip_tiling *t) {
     const int64_t pixels = (int64_t)STRIP_STAGE_ROWS * STRIP_PIXELS,
                   stage_bytes = pixels * (2 * round_up(b->terms, 16) + 16);
     const int64_t other_bytes = 4 * pixels * slab_of(b, t->warps) + 32 * lanes * b->norm.vector_count;
-    const int64_t share = (gpu->shared_bytes + BLOCK_OVERHEAD_BYTES) / t->blocks - BLOCK_OVERHEAD_BYTES;
+    const int64_t share = shared_bytes_for_each(gpu, t->blocks);
     t->slabs = ceil_div(b->depthwise.columns, slab_of(b, t->warps));
     t->stages = min_i64((share - other_bytes) / stage_bytes, STAGES_MAX);
     t->shared_bytes = other_bytes + t->stages * stage_bytes;
@@ -183,18 +181,6 @@ static void propose(const preparation *how, const step *s, candidates *out) {
             candidates_add(out, "warps=%d blocks=%d", warps, t.blocks - 1);
         sizes++;
     }
-}
-
-/* Of the rows that fill whole stages, those with which the blocks finish soonest. */
-static int64_t band_rows(const block *b, int64_t band_blocks, int64_t resident_blocks) {
-    int64_t best = 0, least = INT64_MAX;
-    for (int64_t bands = 1; bands <= min_i64(b->height, BANDS_MAX); bands++) {
-        const int64_t stages = ceil_div(ceil_div(b->height, bands) + 2, STRIP_STAGE_ROWS);
-        const int64_t cost = ceil_div(band_blocks * bands, resident_blocks) * (stages + START_STAGES);
-        best = cost < least ? stages * STRIP_STAGE_ROWS - 2 : best;
-        least = min_i64(least, cost);
-    }
-    return best;
 }
 
 static status append_pool(sequence *to, const block *b, location sums, int64_t count) {
@@ -228,7 +214,9 @@ static status build(sequence *to, const step *s, const char *config) {
         return unsuited("not a 1x1 and a depthwise convolution that suit this tiling");
     const view *matrix = &b.pointwise.step->operands[1];
     const int64_t strips = ceil_div(b.width, STRIP_RESULTS), band_blocks = b.images * strips * t.slabs;
-    const int64_t rows = band_rows(&b, band_blocks, (int64_t)t.blocks * how->device->multiprocessors);
+    const int64_t even_rows =
+        band_rows(b.height, band_blocks, (int64_t)t.blocks * how->device->multiprocessors, START_ROWS);
+    const int64_t rows = round_up(even_rows + 2, STRIP_STAGE_ROWS) - 2; /* with its borders, a band is whole stages */
     const int64_t bands = ceil_div(b.height, rows);
     pointwise_depthwise_arguments a = {
         .source = b.source,

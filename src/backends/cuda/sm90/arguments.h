@@ -57,6 +57,17 @@ typedef struct skinny_norm_arguments {
     float inverse_length, epsilon;
 } skinny_norm_arguments;
 
+enum { CHAIN_LAYERS_MAX = 3 };
+
+typedef struct conv_chain_arguments {
+    tensor_map activations[NARROW_PIECE_KINDS];
+    epilogue_arguments epilogues[CHAIN_LAYERS_MAX];
+    uint64_t weights[CHAIN_LAYERS_MAX];
+    fast_divmod strips, bands;
+    int32_t height, width, strip_width, band_height;
+    int32_t waits_for_weights;
+} conv_chain_arguments;
+
 typedef struct skinny_gemm_arguments {
     tensor_map activations, weights;
     epilogue_arguments epilogue;

@@ -161,6 +161,14 @@ INLINE void shared_store_four(uint32_t address, const float *four) {
                  : "memory");
 }
 
+INLINE void shared_store(uint32_t address, const Pack<uint32_t, 2> &two) {
+    asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(address), "r"(two.items[0]), "r"(two.items[1]) : "memory");
+}
+
+INLINE void shared_store(uint32_t address, const Pack<uint32_t, 4> &four) {
+    shared_store_four(address, reinterpret_cast<const float *>(four.items));
+}
+
 // Stores four 8x8 matrices of 16-bit elements, a word of each from every thread. Each eight lanes name one's rows.
 INLINE void stmatrix_x4(uint32_t address, const uint32_t *words) {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(words[0]),
