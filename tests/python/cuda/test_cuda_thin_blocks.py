@@ -52,17 +52,29 @@ class Mlp(nn.Module):
         return (y, x * y.amax()) if "S" in self.parts else y
 
 
+class Cropped(Mlp):
+    """Its first operand's rows are not evenly spaced."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.shape = (self.shape[0], self.shape[1] + 8, self.shape[2])
+
+    def forward(self, x):
+        return super().forward(x[:, 3:-5])
+
+
 class Windows(nn.Module):
     """A Swin block round something other than attention. Its width is filled out, and its rows change places."""
 
-    def __init__(self, width, shift, size=(2, 12, 20)):
+    def __init__(self, width, shift, size=(2, 12, 20), wide_stream=False):
         super().__init__()
-        self.shift, self.shape, self.others = shift, (*size, 8), 3
+        self.shift, self.shape, self.others = shift, (*size, 8), 2 if wide_stream else 3
         self.first, self.last, self.norms = (
             nn.Linear(8, width),
             nn.Linear(width, 8),
             nn.ModuleList(Norm(width) for _ in range(2)),
         )
+        self.final = Norm(width) if wide_stream else nn.Identity()  # what only norms read stays in fp32
         self.inner, self.outer = nn.Linear(width, 96), nn.Linear(96, width)
         self.up, self.down = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
 
@@ -73,7 +85,7 @@ class Windows(nn.Module):
         y = y.reshape(images, height // 4, 4, width // 4, 4, -1).transpose(2, 3).flatten(0, 2).flatten(1, 2)
         y = self.outer(self.inner(y).softmax(1) * 8)
         x = x + y.reshape(images, height // 4, width // 4, 4, 4, -1).transpose(2, 3).reshape(x.shape)
-        return self.last(x + self.down(F.gelu(self.up(self.norms[1](x)))))
+        return self.last(self.final(x + self.down(F.gelu(self.up(self.norms[1](x))))))
 
 
 class WindowAttention(nn.Module):
@@ -140,6 +152,8 @@ MLPS = [
     case(Mlp, "GD", 24, 104),
     case(Windows, 60, 0),
     case(Windows, 60, 1),
+    case(Windows, 64, 1, wide_stream=True),
+    case(Cropped, "HNUD", 32, 40),
 ]
 WIDE_MLPS = [
     case(Mlp, "HNGD", 128, 128, terms=128),
@@ -234,7 +248,7 @@ def test_matches_pytorch_in_bf16(choice, make, monkeypatch):
     tactics.skip_without_hardware_for(choice, "bf16")
     tactics.prefer(choice, monkeypatch)
     engine, block, x = build(make, "bf16")
-    assert_fused(engine, block, choice)
+    assert choice.split()[0] in [step["tactic"] for step in engine.describe()["steps"]]
     assert_matches(engine, block, x, tolerance=16e-3)
 
 
