@@ -48,6 +48,9 @@ static status block_create(constant_store *store, int64_t size_bytes, block **ou
     if (d->runs)
         TRY_IN(d->backend->allocate(d, max_i64(size_bytes, 1), &address), "constants need %" PRId64 " bytes",
                size_bytes);
+    /* Later plans are made during a run, and a virtual machine can take four times as long to supply large pages. */
+    if (d->host_memory && address && !store->has_kept)
+        memory_prefer_large_pages(address, (size_t)size_bytes);
     (*out)->address = address;
     (*out)->size_bytes = size_bytes;
     store->held_bytes += size_bytes;

@@ -42,7 +42,11 @@ status subplan_launch(ingot_context *c, subplan *s) {
     executable *e = s->executable;
     bool is_whole_model = s->kind == SUBPLAN_LAST && !s->follows_data;
     if (s->kind != SUBPLAN_RESIZE || e->plan->arena_bytes) {
+        const int64_t held_bytes = c->activations.size_bytes;
         TRY(region_reserve(c, &c->activations, e->plan->arena_bytes, is_whole_model && !s->has_run, "activations"));
+        /* Where data decides the sizes the region is often new, and large pages can be slow to come. */
+        if (is_whole_model && c->activations.size_bytes != held_bytes && c->runtime->device->host_memory)
+            memory_prefer_large_pages(c->activations.address, (size_t)c->activations.size_bytes);
         executable_place_arena(e, c->activations.address);
     }
     s->has_run = true;

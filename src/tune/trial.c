@@ -176,6 +176,8 @@ static status place_operands(trial *t, int64_t reserved_bytes) {
         void *memory = NULL;
         TRY_IN(t->device->backend->allocate(t->device, needed_bytes, &memory), "timing needs %" PRId64 " bytes",
                needed_bytes);
+        if (t->device->host_memory) /* as a run's activations do */
+            memory_prefer_large_pages(memory, (size_t)needed_bytes);
         t->scratch = memory;
         t->scratch_bytes = needed_bytes;
     }

@@ -72,7 +72,6 @@ status cpu_refusal(const char *config) {
 
 static status cpu_allocate(device *on, int64_t size_bytes, void **out) {
     TRY_ALLOC(*out = memory_allocate(on->allocator, (size_t)max_i64(size_bytes, 1)));
-    memory_prefer_large_pages(*out, (size_t)size_bytes);
     return NULL;
 }
 
