@@ -22,6 +22,7 @@ typedef struct device_job {
     const constant_order *order;
     plan *plan;
     launch **launches;
+    int64_t sources_bytes; /* of scratch memory */
     void **addresses;
 } device_job;
 
@@ -113,27 +114,48 @@ static status run_host_jobs(constant_builder *w) {
     return d->backend->copy(d, w->batch->packed, w->packed, w->batch->packed_bytes, COPY_TO_DEVICE, w->stream);
 }
 
-static status prepare_device_job(constant_builder *w, device_job *job) {
+static status plan_device_job(constant_builder *w, device_job *job) {
     runtime *r = w->runtime;
     plan *created = NULL;
     TRY(plan_create_recipe(w->graph, job->order->buffer, &r->plan_options, &created));
     job->plan = created;
     TRY_ALLOC(job->addresses = ARENA_NEW(&w->arena, void *, created->buffer_count));
     /* The sources pass through scratch memory just before the run, so to the tactics they are inputs. */
-    int64_t needed_bytes = 0;
     for (buffer *b = created->buffers; b < created->buffers + created->buffer_count; b++)
         if (b->kind == BUFFER_CONSTANT) {
             b->kind = BUFFER_INPUT;
-            needed_bytes += weights_in_place(r, b) ? 0 : round_up(b->size_bytes, BUFFER_ALIGNMENT);
+            job->sources_bytes += weights_in_place(r, b) ? 0 : round_up(b->size_bytes, BUFFER_ALIGNMENT);
         }
-    preparation how = runtime_preparation(r, r->queue, created, job->addresses, &w->arena, &w->derived);
+    return NULL;
+}
+
+static status choose_launches(constant_builder *w, device_job *job) {
+    runtime *r = w->runtime;
+    launches_release(job->plan, job->launches);
+    job->launches = NULL;
+    preparation how = runtime_preparation(r, r->queue, job->plan, job->addresses, &w->arena, &w->derived);
     /* A build makes its constants before it tunes, and a load must ask for the same kernels. */
     chooser untuned = r->chooser;
     untuned.cache = NULL;
-    TRY(launches_create(&untuned, &how, created, &job->launches));
-    TRY(plan_assign_memory(created));
-    w->scratch_bytes = max_i64(w->scratch_bytes, needed_bytes + round_up(created->arena_bytes, BUFFER_ALIGNMENT));
+    TRY(launches_create(&untuned, &how, job->plan, &job->launches));
+    TRY(plan_assign_memory(job->plan));
+    w->scratch_bytes =
+        max_i64(w->scratch_bytes, job->sources_bytes + round_up(job->plan->arena_bytes, BUFFER_ALIGNMENT));
     return NULL;
+}
+
+/* A kernel that does not compile is refused from then on, so the next round takes other tactics. */
+static status compile_device_jobs(constant_builder *w) {
+    device *d = w->runtime->device;
+    for (;;) {
+        for (size_t i = 0; i < w->device_jobs.count; i++)
+            if (w->device_jobs.items[i].plan)
+                TRY(choose_launches(w, &w->device_jobs.items[i]));
+        status failure = d->backend->compile(d, w->progress);
+        if (ingot_status_code(failure) != INGOT_UNSUPPORTED)
+            return failure;
+        ingot_status_destroy(failure);
+    }
 }
 
 static status upload(const constant_builder *w, void *to, const buffer *verbatim) {
@@ -165,8 +187,8 @@ static status make_all(constant_builder *w) {
     TRY(sort_orders(w));
     for (size_t i = 0; i < w->device_jobs.count; i++)
         if (!buffer_is_verbatim(w->device_jobs.items[i].order->buffer))
-            TRY(prepare_device_job(w, &w->device_jobs.items[i]));
-    TRY(d->backend->compile(d, w->progress));
+            TRY(plan_device_job(w, &w->device_jobs.items[i]));
+    TRY(compile_device_jobs(w));
     if (!d->runs)
         return NULL;
     /* First, because it overwrites the whole packed block. */

@@ -76,6 +76,18 @@ TEST(a_shape_too_large_for_the_gpu_names_its_need_and_harms_nothing) {
     assert_int_equal(m.held_bytes + gpu.held_bytes, 0);
 }
 
+TEST(weights_are_packed_by_another_kernel_if_the_first_does_not_compile) {
+    text log = {&system_allocator};
+    ingot_options *options = OPTIONS("device", "cuda", "precision", "fp16", "shape", LAYERS_RANGE, "level", "0",
+                                     "exclude-tactics", OWN_KERNELS);
+    ingot_options_set_log(options, log_to_text, &log);
+    gpu.refused_kernel = "deinterleave.cu";
+    ingot_engine_destroy(build_with(LAYERS_MODEL, options));
+    gpu.refused_kernel = NULL;
+    assert_non_null(strstr(text_string(&log), "in place of kernel generic_deinterleave"));
+    text_release(&log);
+}
+
 TEST(a_thousand_shapes_hold_bounded_memory_and_handles) {
     METER(m);
     ingot_engine *engine = build_layers(&m);
@@ -232,6 +244,7 @@ int main(void) {
         cmocka_unit_test(each_driver_call_may_fail),
         cmocka_unit_test(each_host_allocation_may_fail),
         cmocka_unit_test(a_shape_too_large_for_the_gpu_names_its_need_and_harms_nothing),
+        cmocka_unit_test(weights_are_packed_by_another_kernel_if_the_first_does_not_compile),
         cmocka_unit_test(a_thousand_shapes_hold_bounded_memory_and_handles),
         cmocka_unit_test(steps_that_the_opt_shape_lacks_compile_nothing_after_the_build),
         cmocka_unit_test(a_kernel_found_wrong_stays_out_of_the_loaded_engine),

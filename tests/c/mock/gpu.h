@@ -15,6 +15,7 @@ typedef struct mock_gpu {
     atomic_long open; /* allocations, streams, events, modules, graphs and programs */
     atomic_size_t held_bytes;
     size_t largest_allowed;
+    const char *refused_kernel; /* NVRTC fails on a source that holds this text; NULL for none */
     atomic_long compilations, graphs_launched, nodes_updated, launches_in_ranges;
     int open_ranges;
     char last_range[256];

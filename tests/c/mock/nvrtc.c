@@ -30,7 +30,7 @@ int nvrtcCreateProgram(void **program, const char *source, const char *name, int
                        const char *const *names) {
     MAY_FAIL(OUT_OF_MEMORY);
     gpu.open++;
-    *program = malloc(1);
+    *program = strdup(source);
     return 0;
 }
 
@@ -42,6 +42,8 @@ int nvrtcDestroyProgram(void **program) {
 
 int nvrtcCompileProgram(void *program, int count, const char *const *flags) {
     MAY_FAIL(COMPILATION_ERROR);
+    if (gpu.refused_kernel && strstr(program, gpu.refused_kernel))
+        return COMPILATION_ERROR;
     gpu.compilations++;
     return 0;
 }
