@@ -176,6 +176,14 @@ static node *narrowed(const rewriting *r, const node *attention, node *bias) {
     return ir_cast(r->g, bias, working);
 }
 
+/* Borrowed weights without the cast that widened them, so that they are read where they lie. */
+static node *unwidened(graph *g, node *n, int depth) {
+    if (!n || !node_is_borrowed(n) || depth == DEPTH_MAX || !passes_terms(n))
+        return n;
+    node *source = unwidened(g, n->inputs[0], depth + 1);
+    return match_upcast(n) ? source : ir_rebuild(g, n, &source);
+}
+
 static node *separate_mask(rewriting *r, node *n) {
     if (!node_is(n, PRIMITIVE_ATTENTION) || n->input_count != ATTENTION_BIAS + 1 ||
         !r->options->target.attention_masks || n->inputs[ATTENTION_BIAS]->type == INGOT_FLOAT64)
@@ -192,7 +200,7 @@ static node *separate_mask(rewriting *r, node *n) {
     how.mask_replaces = parts.mask_replaces;
     node *operands[ATTENTION_OPERANDS_MAX] = {n->inputs[0], n->inputs[1], n->inputs[2], narrowed(r, n, parts.table)};
     int count = ATTENTION_BIAS + (parts.table != NULL);
-    operands[count++] = parts.mask;
+    operands[count++] = unwidened(g, parts.mask, 0);
     operands[count++] = summarise(g, &parts, how.causal);
     return ir_masked_attention(g, operands, count, &how);
 }

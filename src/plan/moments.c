@@ -62,11 +62,9 @@ static bool has_product_beside(const planner *p, size_t index, const group_norm 
     if (index && s[-1].kind == STEP_PRODUCT && s[-1].op->id != PRIMITIVE_ATTENTION &&
         s[-1].output.buffer == norm->x.buffer)
         return true;
-    /* Borrowed filters are repacked just before their convolution. */
-    for (const step *next = s + 1; next < p->steps.items + p->steps.count && next <= s + 2; next++)
-        if (next->op && next->op->id == PRIMITIVE_CONV && next->operands[0].buffer == s->output.buffer)
-            return dtype_is_half(s->output.type);
-    return false;
+    const step *next = s + 1;
+    return index + 1 < p->steps.count && next->op && next->op->id == PRIMITIVE_CONV &&
+           next->operands[0].buffer == s->output.buffer && dtype_is_half(s->output.type);
 }
 
 static status make_moments(planner *p, const step *of, const group_norm *norm, step *out) {

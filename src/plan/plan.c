@@ -129,10 +129,12 @@ static status emit_all(planner *p) {
         for (const pending_output *output = facts_of(p, n)->outputs; output; output = output->next)
             TRY(planner_write(p, output->value, &output->target));
     }
+    if (p->options->target.overlaps_steps && p->plan->borrows_weights)
+        TRY(planner_set_weight_steps_aside(p));
     if (p->options->target.moments_apart_min && !p->options->unfused)
         TRY(planner_split_group_norms(p));
-    if (p->options->target.overlaps_steps && p->plan->borrows_weights)
-        TRY(planner_advance_weight_steps(p));
+    if (p->weight_steps.count)
+        TRY(planner_return_weight_steps(p));
     if (p->options->target.copies_static_inputs)
         TRY(planner_copy_static_inputs(p));
     plan *made = p->plan;

@@ -105,6 +105,9 @@ typedef struct plan_options {
     /* Gives every node a step of its own. */
     bool unfused;
     bool allows_half_sums;
+    /* Sets bit n if some tactic may do the n steps from `first` on as a run. May be NULL. */
+    unsigned (*claim)(const void *user, const step *first, int available);
+    const void *claim_user;
 } plan_options;
 
 /* Roots become the outputs: dense, row-major and of their own type. The graph has been through the passes. */

@@ -61,6 +61,7 @@ typedef struct planner {
     value_facts **facts;       /* by node id */
     table constants;           /* views, by key */
     instruction *instructions; /* room for the program being fused */
+    LIST(step) weight_steps;   /* while they are set aside */
     LIST(const view *) inputs; /* those that have a buffer, but not borrowed weights, which seldom move */
     /* In the plan's arena. */
     LIST(step) steps;
@@ -128,7 +129,8 @@ MUST_USE status planner_copy_static_inputs(planner *p);
 MUST_USE status planner_split_group_norms(planner *p);
 
 /* weight_steps.c */
-MUST_USE status planner_advance_weight_steps(planner *p);
+MUST_USE status planner_set_weight_steps_aside(planner *p);
+MUST_USE status planner_return_weight_steps(planner *p);
 
 /* operands.c */
 /* How the axes of a product node map to those of its step, which for a matmul are fewer. */

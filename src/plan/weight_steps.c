@@ -1,6 +1,9 @@
 /* Moves the steps that read only weights, such as the repacking of borrowed filters, ahead of those that need them.
- * They wait for no activation, so a device that overlaps steps then runs them beside other work. */
+ * They wait for no activation, so a device that overlaps steps then runs them beside other work. They go between the
+ * runs that tactics claim (run.h), so that the other steps fuse as they would with constant weights. */
+#include "base/arith.h"
 #include "plan/planner.h"
+#include "plan/run.h"
 #include "plan/step.h"
 
 /* How many steps earlier one goes. A large one stays close, so that its result is still in the cache and takes little
@@ -10,12 +13,13 @@ enum { LARGE_STEP_LEAD = 2, SMALL_STEP_LEAD = 12, SMALL_STEP_BYTES = 8 << 20 };
 typedef struct search {
     const planner *planner;
     bool *holds_activations; /* by buffer */
-    bool found;
+    bool found, reads_any;
 } search;
 
 static void look_for_activations(void *user, int index, bool written) {
     search *s = user;
     const buffer *b = &s->planner->buffers.items[index];
+    s->reads_any |= !written;
     if (written)
         s->found |= b->kind != BUFFER_ARENA;
     else
@@ -26,39 +30,100 @@ static void mark_activations(void *user, int index, bool written) {
     ((search *)user)->holds_activations[index] |= written;
 }
 
+static bool is_large(const planner *p, const step *s) {
+    return step_bytes(s) > SMALL_STEP_BYTES || p->buffers.items[s->output.buffer].size_bytes > SMALL_STEP_BYTES;
+}
+
+/* A step that fills a large buffer's padding stays where it is. */
 static bool reads_only_weights(search *s, const step *of) {
     s->found = step_is_call(of);
+    s->reads_any = false;
     step_visit_buffers(of, look_for_activations, s);
+    s->found |= !s->reads_any && is_large(s->planner, of);
     if (s->found)
         step_visit_buffers(of, mark_activations, s);
     return !s->found;
 }
 
-/* Whether a tactic is likely to take the step and the one before it as a run. */
-static bool may_join_the_one_before(const step *s) {
-    const bool is_statistic = s->op && (s->op->id == PRIMITIVE_MOMENTS || s->op->id == PRIMITIVE_NORM);
-    return is_statistic ? s[-1].kind == STEP_PRODUCT : s->kind == STEP_PRODUCT && s[-1].kind == STEP_MAP;
-}
-
-status planner_advance_weight_steps(planner *p) {
+status planner_set_weight_steps_aside(planner *p) {
     search s = {p, ARENA_NEW(&p->scratch, bool, p->buffers.count)};
     TRY_ALLOC(s.holds_activations);
-    step *steps = p->steps.items;
-    size_t first_free = 0; /* after the last step on weights, so that those keep their order */
+    size_t kept = 0;
     for (size_t i = 0; i < p->steps.count; i++) {
-        if (!reads_only_weights(&s, &steps[i]))
-            continue;
-        step moved = steps[i];
-        moved.reads_only_weights = true;
-        bool is_large = step_bytes(&moved) > SMALL_STEP_BYTES ||
-                        p->buffers.items[moved.output.buffer].size_bytes > SMALL_STEP_BYTES;
-        size_t lead = is_large ? LARGE_STEP_LEAD : SMALL_STEP_LEAD;
-        size_t to = i - first_free > lead ? i - lead : first_free;
-        while (to > first_free && may_join_the_one_before(&steps[to]))
-            to--;
-        memmove(steps + to + 1, steps + to, (i - to) * sizeof *steps);
-        steps[to] = moved;
-        first_free = to + 1;
+        step *next = &p->steps.items[i];
+        next->reads_only_weights = reads_only_weights(&s, next);
+        if (next->reads_only_weights)
+            TRY_ALLOC(LIST_PUSH(&p->scratch, &p->weight_steps, *next));
+        else
+            p->steps.items[kept++] = *next;
+    }
+    p->steps.count = kept;
+    return NULL;
+}
+
+typedef struct first_uses {
+    int64_t *steps; /* by buffer */
+    int64_t now;
+} first_uses;
+
+static void note_use(void *user, int index, UNUSED bool written) {
+    first_uses *uses = user;
+    uses->steps[index] = uses->now;
+}
+
+static void meet_first_use(void *user, int index, bool written) {
+    first_uses *uses = user;
+    uses->now = written ? min_i64(uses->now, uses->steps[index]) : uses->now;
+}
+
+/* For each step on weights, the step that it must come before. They keep their order. */
+static status find_deadlines(planner *p, int64_t *deadlines) {
+    first_uses uses = {ARENA_NEW(&p->scratch, int64_t, p->buffers.count)};
+    TRY_ALLOC(uses.steps);
+    const int64_t count = (int64_t)p->steps.count;
+    for (size_t i = 0; i < p->buffers.count; i++)
+        uses.steps[i] = count;
+    for (uses.now = count - 1; uses.now >= 0; uses.now--)
+        step_visit_buffers(&p->steps.items[uses.now], note_use, &uses);
+    uses.now = count;
+    for (size_t i = p->weight_steps.count; i-- > 0;) {
+        step_visit_buffers(&p->weight_steps.items[i], meet_first_use, &uses);
+        deadlines[i] = uses.now;
+    }
+    return NULL;
+}
+
+/* For the place before each step, the last place up to it that no claimed run spans. */
+static void find_gaps(const planner *p, int64_t *gaps) {
+    const plan_options *options = p->options;
+    const int64_t count = (int64_t)p->steps.count;
+    for (int64_t i = 0, run_end = 0; i <= count; i++) {
+        gaps[i] = i < run_end ? gaps[i - 1] : i;
+        const int available = (int)min_i64(RUN_STEPS_MAX, count - i);
+        const unsigned lengths =
+            options->claim && available > 1 ? options->claim(options->claim_user, &p->steps.items[i], available) : 0;
+        for (int length = 2; length <= available; length++)
+            run_end = lengths >> length & 1 ? max_i64(run_end, i + length) : run_end;
+    }
+}
+
+status planner_return_weight_steps(planner *p) {
+    int64_t *places = ARENA_NEW(&p->scratch, int64_t, p->weight_steps.count);
+    int64_t *gaps = ARENA_NEW(&p->scratch, int64_t, p->steps.count + 1), previous = 0;
+    TRY_ALLOC(places && gaps);
+    TRY(find_deadlines(p, places));
+    find_gaps(p, gaps);
+    size_t from = p->steps.count;
+    for (size_t i = 0; i < p->weight_steps.count; i++) {
+        const bool stays_close = is_large(p, &p->weight_steps.items[i]);
+        const int64_t wished = max_i64(0, places[i] - (stays_close ? LARGE_STEP_LEAD : SMALL_STEP_LEAD));
+        const bool takes_gap = !stays_close || wished - gaps[wished] <= RUN_STEPS_MAX;
+        places[i] = previous = max_i64(previous, takes_gap ? gaps[wished] : wished);
+        TRY_ALLOC(LIST_PUSH(&p->plan->arena, &p->steps, (step){0}));
+    }
+    for (size_t left = p->weight_steps.count; left > 0;) {
+        step *to = &p->steps.items[from + left - 1];
+        *to = places[left - 1] == (int64_t)from ? p->weight_steps.items[--left] : p->steps.items[--from];
     }
     return NULL;
 }

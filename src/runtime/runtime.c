@@ -7,6 +7,7 @@
 #include "runtime/nonfinite.h"
 #include "runtime/padding.h"
 #include "runtime/ranges.h"
+#include "tune/runs.h"
 
 static status create_device(runtime *r, const device_options *how, device **out) {
     const ingot_options *options = r->options;
@@ -82,8 +83,12 @@ pass_options runtime_pass_options(const runtime *r) {
 status runtime_start_compiler(runtime *r) {
     ingot_options *options = r->options;
     const target *to = &r->device->target;
-    r->plan_options = (plan_options){*to, to->has_tf32 && options->precision != PRECISION_FP32, !options->optimize,
-                                     options->half_sums};
+    r->plan_options = (plan_options){*to,
+                                     to->has_tf32 && options->precision != PRECISION_FP32,
+                                     !options->optimize,
+                                     options->half_sums,
+                                     runs_claimed,
+                                     &r->chooser};
     r->pass_options = runtime_pass_options(r);
     TRY(list_tactics(r));
     queue *created = NULL;

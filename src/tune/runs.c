@@ -35,12 +35,17 @@ static status add_claim(const plan *p, const step *first, int count, arena *memo
     return NULL;
 }
 
+unsigned runs_claimed(const void *by, const step *first, int available) {
+    unsigned lengths = 0;
+    for (const tactic *const *t = ((const chooser *)by)->tactics; *t; t++)
+        lengths |= (*t)->claim ? (*t)->claim(first, available) : 0;
+    return lengths;
+}
+
 static status list_claims(const chooser *by, const plan *p, arena *memory, claims *to) {
     for (size_t i = 0; i + 1 < p->unfused_count; i++) {
         const int available = (int)min_i64(RUN_STEPS_MAX, (int64_t)(p->unfused_count - i));
-        unsigned lengths = 0;
-        for (const tactic *const *t = by->tactics; *t; t++)
-            lengths |= (*t)->claim ? (*t)->claim(&p->unfused[i], available) : 0;
+        const unsigned lengths = runs_claimed(by, &p->unfused[i], available);
         for (int count = 2; count <= available; count++)
             if (lengths >> count & 1)
                 TRY(add_claim(p, &p->unfused[i], count, memory, to));

@@ -3,6 +3,9 @@
 
 #include "tune/choice.h"
 
+/* The lengths that any tactic of a chooser claims from this step on, as bits. */
+unsigned runs_claimed(const void *by, const step *first, int available);
+
 /* Offers the runs that the chooser's tactics claim, first those that would save the most memory traffic, and none that
  * overlaps one already taken. The runs live in `memory`. */
 MUST_USE status runs_offer(const chooser *by, const plan *p, arena *memory,

@@ -206,6 +206,37 @@ def test_steps_on_weights_go_ahead_of_the_products_before_them():
     assert (y - expected).norm() <= 2e-3 * expected.norm()
 
 
+def padded_mlps(rows, count):
+    """Layers of 180 channels are widened, so each run pads all their weights."""
+    shapes = {"g": "180", "s": "180", "u": "180,360", "b": "360", "d": "360,180", "c": "180"}
+    block = """n# = LayerNormalization(x#, wg#, ws#)  p# = MatMul(n#, wu#)  a# = Add(p#, wb#)  h# = Relu(a#)
+        q# = MatMul(h#, wd#)  r# = Add(q#, wc#)  x@ = Add(x#, r#)"""
+    nodes = " ".join(block.replace("#", str(n)).replace("@", str(n + 1)) for n in range(count))
+    inputs = ", ".join(f"float16[{dims}] w{name}{n}" for n in range(count) for name, dims in shapes.items())
+    ends = f"x0 = MatMul(x, wi)  {nodes}  y = MatMul(x{count}, wo)"
+    return model_bytes(
+        f"(float16[{rows},64] x, float16[64,180] wi, {inputs}, float16[180,64] wo) => (float16[] y) {{ {ends} }}"
+    )
+
+
+@pytest.mark.parametrize(("place", "rows"), [("reference", 5), pytest.param("cuda", 60000, marks=pytest.mark.gpu)])
+def test_padded_weights_are_ready_in_time(place, rows):
+    engine = ingot.build(padded_mlps(rows, 5), device=place, borrow="w*", level=0)
+    for _ in range(3):
+        feed = {each.name: torch.randn(each.shape).half() / (1 if each.name == "x" else 8) for each in engine.inputs}
+        w = {name: x.float() for name, x in feed.items()}
+        x = w["x"] @ w["wi"]
+        for n in range(5):
+            hidden = F.layer_norm(x, (180,), w[f"wg{n}"], w[f"ws{n}"]) @ w[f"wu{n}"] + w[f"wb{n}"]
+            x = x + hidden.relu() @ w[f"wd{n}"] + w[f"wc{n}"]
+        assert (engine.run(feed)["y"] - x @ w["wo"]).norm() <= 2e-3 * (x @ w["wo"]).norm()
+
+
+def test_steps_on_weights_cut_no_run_apart():
+    engine = ingot.build(padded_mlps(60000, 5), device="cuda", arch="sm_90", borrow="w*")
+    assert [step["tactic"] for step in engine.describe()["steps"]].count("cuda.hopper_mlp") == 5
+
+
 def test_borrowing_is_stored_and_names_inputs():
     engine = borrowing("cuda.depthwise", "float", device="cpu")
     assert ingot.load(engine.to_bytes(), device="cpu").describe()["options"]["borrow"] == ["w", "b"]
