@@ -47,7 +47,9 @@ status run_create(const plan *p, const step *first, int count, arena *memory, st
         for (int i = 0; i < s->origin_count; i++)
             out->origins[out->origin_count++] = s->origins[i];
         step_visit_buffers(s, note_if_private, &(privacy){p, out});
-        if (s->value) {
+        const bool only_fills = s->kind == STEP_MAP && s->program.instruction_count == 1 &&
+                                s->program.instructions->kind == INSTRUCTION_LITERAL;
+        if (s->value && !only_fills) {
             out->value = s->value;
             out->output = s->output;
         }

@@ -101,15 +101,33 @@ def narrow_rms():
     return channel_rms(64)
 
 
+def gated(channels=48, outputs=48):
+    def block(x, enter, conv, mix):
+        x = enter(x)
+        y = conv(x)
+        return (x + y) * mix(y).tanh() if outputs == channels else mix(y).relu()
+
+    layers = (
+        nn.Conv2d(8, channels, 3, padding=1),
+        nn.Conv2d(channels, channels, 3, padding=1),
+        nn.Conv2d(channels, outputs, 1),
+    )
+    return Apply(block, *layers), (2, 8, 67, 93)
+
+
+def narrowed():
+    return gated(64, 40)
+
+
 HOPPER, MMA = "cuda.hopper_product_norm", "cuda.mma_product_norm"
 HALO = f"{HOPPER} halo=1"
 # The block, its tactic, and how many steps of a norm are then left on their own.
 CASES = [
     (images, f"{HALO} height=16 width=16 columns=128 cooperative=1 cluster=2 lag=3", 0),
     (images, f"{HALO} height=8 width=16 columns=64", 0),
-    (batch, f"{HALO} height=16 width=16 columns=160 cooperative=1 cluster=2 lag=3", 0),
+    (batch, f"{HALO} height=8 width=16 columns=160 cooperative=1 cluster=2 lag=3", 0),
     (instances, f"{HALO} height=8 width=16 columns=96", 0),
-    (wide_groups, f"{HALO} height=8 width=16 columns=256 cooperative=1 lag=3", 0),
+    (wide_groups, f"{HALO} height=8 width=16 columns=192 cooperative=1 lag=3", 0),
     (clips, f"{HALO} height=16 width=8 columns=96 cluster=2", 0),
     (frames, f"{HOPPER} width=128 columns=128", 0),
     (frames, f"{HALO} height=8 width=16 columns=96", 1),
@@ -126,6 +144,8 @@ CASES = [
     (flat, f"{MMA} blocks=2 columns=64 warps_m=4 width=128 chunk=32", 0),
     (narrow_tokens, f"{MMA} blocks=2 columns=48 warps_m=4 width=128 chunk=32", 0),
     (narrow_rms, f"{MMA} blocks=4 columns=64 warps_m=4 chunk=16", 0),
+    (gated, f"{MMA} blocks=4 columns=48 warps_m=8 width=32 chunk=16 resident=1", 0),
+    (narrowed, f"{MMA} blocks=2 columns=64 warps_m=4 chunk=32", 0),
 ]
 
 
@@ -234,7 +254,7 @@ def test_the_tuner_finds_no_fault_in_a_run(make, caplog):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
-@pytest.mark.parametrize(("make", "choice", "left"), each([CASES[i] for i in (3, 5, 11, 16, 17, 19)]))
+@pytest.mark.parametrize(("make", "choice", "left"), each([CASES[i] for i in (3, 5, 11, 16, 17, 19, 21)]))
 def test_is_clean_under_the_sanitizer(make, choice, left, tool, cli, tmp_path, monkeypatch):
     engine = build_as_chosen(make, choice, left, monkeypatch)
     assert_clean_under_the_sanitizer(tool, engine, {"x": exported(make)[2].numpy()}, cli, tmp_path)

@@ -6,7 +6,7 @@
 #include "plan/step.h"
 
 /* Each pixel of a halo is transformed once for all its taps. With fewer, that takes longer than the multiplication. */
-enum { PROLOGUE_TAPS_MIN = 9, NORM_COLUMNS_MAX = 256 };
+enum { PROLOGUE_TAPS_MIN = 9, NORM_COLUMNS_MAX = 256, POINTWISE_COLUMNS_MAX = 64 };
 
 static bool is_primitive(const step *s, primitive_id id) {
     return s->op && s->op->id == id;
@@ -24,6 +24,9 @@ static unsigned claim_from_product(const step *product, int available) {
     if (!is_primitive(product, PRIMITIVE_CONV) && !is_primitive(product, PRIMITIVE_MATMUL))
         return 0;
     if (available > 1 && is_primitive(next, PRIMITIVE_MOMENTS))
+        return 1 << 1 | 1 << 2;
+    if (available > 1 && is_primitive(product, PRIMITIVE_CONV) && is_primitive(next, PRIMITIVE_MATMUL) &&
+        next->operands[0].buffer == product->output.buffer && product->result.dims[1] <= POINTWISE_COLUMNS_MAX)
         return 1 << 1 | 1 << 2;
     if (available == 1 || !is_primitive(next, PRIMITIVE_NORM) ||
         product->result.dims[step_column_axis(product)] > NORM_COLUMNS_MAX)
@@ -193,19 +196,55 @@ static bool take_norm(const step *s, product_run *run) {
     return pads_rows(run->norm + 1, run);
 }
 
+/* Whether a load in the pointwise product's epilogue reads its own operand, at the result's row and column. */
+static bool reads_in_step(const program *p, const instruction *load, const view *x) {
+    for (int k = 0; k < p->loop_count; k++)
+        if (load->at.strides[k] != x->strides[p->loops[k].axis] * p->loops[k].scale)
+            return false;
+    return instruction_is_plain_load(load) && load->at.offset == x->offset;
+}
+
+/* Such loads become the epilogue's gate, which the kernel gives from its registers. */
+static bool take_pointwise(const preparation *how, const step *s, product_run *run) {
+    const step *second = run->pointwise;
+    const view *x = second->operands;
+    implicit_gemm own;
+    int order[LOOP_MAX];
+    if (!implicit_gemm_of(how, second, &own) || own.quantized || own.epilogue.gated || run->problem.quantized ||
+        run->map || x->type != run->problem.images.type || x->shape.dims[0] != 1 ||
+        x->shape.dims[2] != run->problem.columns || own.columns > run->problem.columns ||
+        second->program.instruction_count > ROW_INSTRUCTIONS_MAX || step_keeps_private(s, second->output.buffer) ||
+        !stores_rows(run, x->buffer, x->offset, x->shape.dims[1], order) || x->strides[1] != run->pitch)
+        return false;
+    run->after.step = *second;
+    program *p = &run->after.step.program;
+    p->instructions =
+        memcpy(run->after.instructions, p->instructions, (size_t)p->instruction_count * sizeof(instruction));
+    for (instruction *i = p->instructions; i < p->instructions + p->instruction_count; i++) {
+        if (i->kind != INSTRUCTION_LOAD || i->buffer != x->buffer)
+            continue;
+        if (!reads_in_step(p, i, x))
+            return false;
+        *i = (instruction){INSTRUCTION_PRODUCT, INGOT_FLOAT32, {NO_OPERAND, NO_OPERAND, NO_OPERAND}, .at.offset = 1};
+    }
+    return epilogue_analyse(&run->after.step, &(epilogue_axes){{-1, -1, 1}, 2}, &run->after.epilogue);
+}
+
 bool product_run_of(const preparation *how, const step *s, product_run *out) {
     const step *first = s->kind == STEP_RUN ? s->parts : s, *end = s->kind == STEP_RUN ? first + s->part_count : s + 1;
     out->map = s->kind == STEP_RUN && first->kind == STEP_MAP ? first : NULL;
     const step *next = (out->product = out->map ? first + 1 : first) + 1;
     out->moments = next < end && is_primitive(next, PRIMITIVE_MOMENTS) ? next : NULL;
-    out->norm = next < end && !out->moments ? next : NULL;
+    out->norm = next < end && is_primitive(next, PRIMITIVE_NORM) ? next : NULL;
+    out->pointwise = next < end && is_primitive(next, PRIMITIVE_MATMUL) ? next : NULL;
     if (!implicit_gemm_of(how, out->product, &out->problem))
         return false;
     const instruction *second = program_second_store(&out->product->program);
     out->problem.run = s->kind == STEP_RUN ? out : NULL;
     out->problem.epilogue.stores_nothing = step_keeps_private(s, out->product->output.buffer);
     return !(second && step_keeps_private(s, second->buffer)) && (!out->map || take_map(s, out)) &&
-           (!out->moments || take_moments(out)) && (!out->norm || take_norm(s, out));
+           (!out->moments || take_moments(out)) && (!out->norm || take_norm(s, out)) &&
+           (!out->pointwise || take_pointwise(how, s, out));
 }
 
 void product_run_limit(const product_run *run, candidates *out) {
@@ -218,6 +257,8 @@ void product_run_limit(const product_run *run, candidates *out) {
 }
 
 bool product_run_suits(const product_run *run, const run_tiling *t) {
+    if (run->pointwise)
+        return t->warp_columns == run->problem.columns;
     if (run->norm)
         return t->warp_columns >= run->problem.columns;
     if (!run->moments || run->moments->operands->shape.dims[0] == 1)
@@ -233,6 +274,10 @@ bool product_run_suits(const product_run *run, const run_tiling *t) {
         if (t->tile[outer] > 1)
             return false;
     return run->problem.result[axis] % left == 0 && left % t->tile[axis] == 0;
+}
+
+int64_t product_run_period(int64_t stride, int64_t column_tiles) {
+    return stride / gcd_i64(stride, column_tiles);
 }
 
 static void bind_in_namespace(const char *name, const row_epilogue *e, epilogue_arguments *arguments, text *source,
@@ -263,6 +308,15 @@ static void bind_norm(const product_run *run, run_arguments *a, text *source, ke
     bind_in_namespace("after", &run->after, &a->after, source, call);
 }
 
+static void bind_pointwise(const product_run *run, run_arguments *a, text *source, kernel_call *call) {
+    const view *weights = &run->pointwise->operands[1];
+    a->pitch = fast_divmod_make(run->pitch);
+    a->weights_pitch = weights->strides[2];
+    call->fields[call->field_count++] = (kernel_field){&a->weights, location_of(weights)};
+    text_print(source, "#define HAS_POINTWISE\n");
+    bind_in_namespace("after", &run->after, &a->after, source, call);
+}
+
 /* Returns how many summaries each group of each image has. */
 static int64_t bind_moments(sequence *to, const product_run *run, const run_tiling *t, run_arguments *a, text *source,
                             kernel_call *call) {
@@ -274,11 +328,13 @@ static int64_t bind_moments(sequence *to, const product_run *run, const run_tili
     a->row_tiles = (uint32_t)row_tiles;
     a->image_tiles = fast_divmod_make(row_tiles / dims[0]);
     a->units = (uint32_t)(run->problem.columns / unit);
-    call->fields[call->field_count++] = (kernel_field){
-        &a->summaries, sequence_reserve(to, row_tiles * t->row_warps * a->units * (int64_t)sizeof(summary))};
+    a->period = fast_divmod_make(min_i64(t->period, a->image_tiles.size));
+    const int64_t places = (int64_t)a->period.size * t->row_warps;
+    call->fields[call->field_count++] =
+        (kernel_field){&a->summaries, sequence_reserve(to, dims[0] * places * a->units * (int64_t)sizeof(summary))};
     text_print(source, "#define HAS_MOMENTS\n");
     PRINT_CONSTANTS(source, {"UNIT", unit});
-    return row_tiles / dims[0] * t->row_warps * (dims[3] / unit);
+    return places * (dims[3] / unit);
 }
 
 status product_run_append(sequence *to, const product_run *run, const run_tiling *t, epilogue_arguments *own,
@@ -295,6 +351,8 @@ status product_run_append(sequence *to, const product_run *run, const run_tiling
         bind_map(run, arguments, source, &call);
     if (run->norm)
         bind_norm(run, arguments, source, &call);
+    if (run->pointwise)
+        bind_pointwise(run, arguments, source, &call);
     const int64_t count = run->moments ? bind_moments(to, run, t, arguments, source, &call) : 0;
     TRY(epilogue_append_fused(to, &run->problem.epilogue, own, name, source, call));
     return run->moments ? moments_append_merge(to, run->moments, fields[call.field_count - 1].at, count) : NULL;

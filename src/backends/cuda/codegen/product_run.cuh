@@ -4,6 +4,7 @@
 //   HAS_PROLOGUE  a map, in namespace `before`, that a Prologue applies to the activations in shared memory.
 //   HAS_MOMENTS   the Follower writes a summary of each UNIT columns of a warp's rows, for generic/moments.cu.
 //   HAS_NORM      the Follower normalises each row's first NORM_LENGTH columns, and runs the epilogue in `after`.
+//   HAS_POINTWISE the Follower of sm80/pointwise_follower.cuh multiplies the rows again.
 //
 // The kernel gives the Follower each row's values of each group of columns, those of row 0 and group 0 first.
 #pragma once
@@ -84,6 +85,19 @@ INLINE float sum_across_lanes(float value) {
     return value;
 }
 
+// Of a thread's value number `own`, from the warp's first column, for the thread at this place in its row.
+template <int W>
+INLINE int column_of_value(int own, int place) {
+    return (own / W * 4 + place) * W + own % W;
+}
+
+// The row of the step that follows, from where the product's lies.
+INLINE uint32_t row_number(const epilogue_arguments &e, const run_arguments &r, const Row &row) {
+    uint32_t number = row.at0 - (Access0::T *)e.accesses[0].address;
+    take_remainder(number, r.pitch);
+    return number;
+}
+
 // Where a warp's part of a tile lies. `column` is this thread's first, and `warp` one of `warps` that differ in rows.
 struct WarpPlace {
     uint32_t row_tile;
@@ -120,30 +134,45 @@ struct Follower {
 
     INLINE void finish(const epilogue_arguments &e, const run_arguments *r, const Row *, const bool *inside,
                        WarpPlace at) {
-        const int lane = threadIdx.x % 32, field = lane / 4; // three lanes store a summary
+        using Statistic = Norm<float, true, false>;
         int rows = 0;
 #pragma unroll
         for (int row = 0; row < ROWS; row++)
             rows += __popc(__ballot_sync(~0u, inside[row])) / 4;
         const float count = rows * UNIT, share = rows ? fast_reciprocal(count) : 0;
-        const bool stores = field < 3 && lane % SHARERS == 0 && at.row_tile < r->row_tiles;
-        const uint32_t pitch = r->image_tiles.size * at.warps;
-        const uint32_t place = take_remainder(at.row_tile, r->image_tiles) * at.warps + at.warp, image = at.row_tile;
-        float *to =
-            (float *)((summary *)r->summaries + ((uint64_t)image * r->units + at.column / UNIT) * pitch + place) +
-            field;
+        const bool stores = threadIdx.x % 32 < 4 && threadIdx.x % SHARERS == 0 && at.row_tile < r->row_tiles;
+        uint32_t image = at.row_tile, round = take_remainder(image, r->image_tiles);
+        const uint32_t pitch = r->period.size * at.warps, place = take_remainder(round, r->period) * at.warps + at.warp;
+        Statistic::State *own =
+            (Statistic::State *)r->summaries + ((uint64_t)image * r->units + at.column / UNIT) * pitch + place;
+        auto column_of = [](int unit) { return column_of_value<W>(unit * UNIT / SHARERS, 0); };
+        Statistic::State earlier[UNITS];
 #pragma unroll
         for (int unit = 0; unit < UNITS; unit++) {
-            const int own = unit * UNIT / SHARERS, column = own / W * GROUP + own % W;
-            const float sum = sum_across_lanes<28 + SHARERS - 1>(sums[unit]), mean = sum * share;
-            const float spread = sum_across_lanes<28 + SHARERS - 1>(squares[unit]) - sum * mean;
-            store_if(stores && at.column + column < e.columns, to + (uint64_t)(column / UNIT * 3) * pitch,
-                     field == 0 || !rows ? count
-                     : field == 1        ? origins[unit] + mean
-                                         : spread);
+            const float *from = &own[(uint64_t)(column_of(unit) / UNIT) * pitch].count;
+            const bool loads = stores && round && at.column + column_of(unit) < e.columns;
+            earlier[unit] = {load_if(loads, from), load_if(loads, from + 1), load_if(loads, from + 2)};
+        }
+#pragma unroll
+        for (int unit = 0; unit < UNITS; unit++) {
+            sums[unit] = sum_across_lanes<28 + SHARERS - 1>(sums[unit]);
+            squares[unit] = sum_across_lanes<28 + SHARERS - 1>(squares[unit]);
+        }
+#pragma unroll
+        for (int unit = 0; unit < UNITS; unit++) {
+            const float mean = sums[unit] * share;
+            const Statistic::State total = Statistic::merge(
+                earlier[unit], {count, rows ? origins[unit] + mean : 0, squares[unit] - sums[unit] * mean});
+            float *to = &own[(uint64_t)(column_of(unit) / UNIT) * pitch].count;
+            const bool exists = stores && at.column + column_of(unit) < e.columns;
+            store_if(exists, to, total.count);
+            store_if(exists, to + 1, total.mean);
+            store_if(exists, to + 2, total.squares);
         }
     }
 };
+#elif defined(HAS_POINTWISE)
+#include "sm80/pointwise_follower.cuh"
 #elif defined(HAS_NORM)
 template <int W, int ROWS, int GROUPS>
 struct Follower {
@@ -153,8 +182,7 @@ struct Follower {
     float values[ROWS][GROUPS * W];
 
     static INLINE bool counts(int own) {
-        const int first = own / W * GROUP + own % W;
-        return first + GROUP - W < LENGTH || first + threadIdx.x % 4 * W < LENGTH;
+        return column_of_value<W>(own, 3) < LENGTH || column_of_value<W>(own, threadIdx.x % 4) < LENGTH;
     }
 
     INLINE void take(int row, int group, bool, const Results<W> &made) {
@@ -184,9 +212,7 @@ struct Follower {
         columns[0] = after::epilogue_columns<W>(r->after, at.column);
 #pragma unroll
         for (int row = 0; row < ROWS; row++) {
-            uint32_t number = rows[row].at0 - (Access0::T *)e.accesses[0].address;
-            take_remainder(number, r->pitch);
-            own_rows[row] = after::epilogue_row(r->after, 0, 0, number);
+            own_rows[row] = after::epilogue_row(r->after, 0, 0, row_number(e, *r, rows[row]));
             factors[row] = centre(values[row], r->epsilon);
         }
 #pragma unroll

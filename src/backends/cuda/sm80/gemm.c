@@ -29,7 +29,7 @@ static status build(sequence *to, const step *s, mma_tiling t) {
     a.own.chunks = fast_divmod_make(t.chunks);
     a.own.tile_count = (uint32_t)t.tiles;
     a.own.steps = (uint32_t)t.steps;
-    a.own.backwards = step_goes_backwards(to->with, run.product);
+    a.own.backwards = !run.moments && step_goes_backwards(to->with, run.product);
     text source = {.allocator = gpu->allocator};
     PRINT_CONSTANTS(&source, {"TILE_H", t.height}, {"TILE_W", t.width}, {"BLOCKS", t.blocks}, {"WARP_N", t.columns},
                     {"WARPS_M", t.warps_m}, {"WARPS_N", t.warps_n}, {"CHUNK", t.chunk}, {"STAGES", t.stages},
@@ -41,7 +41,8 @@ static status build(sequence *to, const step *s, mma_tiling t) {
         cuda_grid_of(mma_tiling_blocks(&t, gpu->multiprocessors), 32 * t.warps_m * t.warps_n, t.shared_bytes, 1);
     kernel_field fields[] = {{&a.own.input, location_of(&problem->images)},
                              {&a.own.weights, location_of(&run.product->operands[1])}};
-    const run_tiling shares = mma_run_tiling(&t);
+    run_tiling shares = mma_run_tiling(&t);
+    shares.period = product_run_period(grid.blocks[0], t.column_tiles);
     return product_run_append(to, &run, &shares, &a.own.epilogue, &a.run, "sm80/gemm", &source,
                               KERNEL_CALL(grid, a, fields));
 }

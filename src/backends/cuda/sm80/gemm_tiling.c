@@ -48,9 +48,9 @@ static bool run_suits(const product_run *run, const mma_tiling *t) {
     /* A prologue works on halos. */
     if (run->map && !t->halo)
         return false;
-    /* A norm's rows are in one warp, and so the block's others would have no columns. */
+    /* What needs whole rows has them in one warp, and so the block's others would have no columns. */
     const run_tiling shares = mma_run_tiling(t);
-    return (!run->norm || t->warps_n == 1) && product_run_suits(run, &shares);
+    return (!(run->norm || run->pointwise) || t->warps_n == 1) && product_run_suits(run, &shares);
 }
 
 static bool tile_suits(const implicit_gemm *problem, const mma_tiling *t) {

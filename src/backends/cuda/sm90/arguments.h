@@ -18,9 +18,13 @@ typedef struct __attribute__((aligned(64))) tensor_map {
 
 enum {
     /* The producer has two warps. Beside two consumers it is a whole warpgroup, so that setmaxnreg can move its
-     * registers to them. The three start with 168 for each thread, the most that a multiprocessor's 65,536 allow. */
+     * registers to them: 128 * (24 + 2 * 240) is within a multiprocessor's 65,536. */
     GEMM_PRODUCER_THREADS = 64,
-    GEMM_POOLED_REGISTERS = 3 * 168
+    GEMM_PRODUCER_REGISTERS = 24,
+    GEMM_CONSUMER_REGISTERS = 240,
+    /* A prologue has a fourth warpgroup, and each consumer then this many. */
+    GEMM_PROLOGUE_REGISTERS = 72,
+    GEMM_CONSUMER_REGISTERS_WITH_PROLOGUE = 208
 };
 
 typedef struct gemm_arguments {

@@ -3,7 +3,7 @@
 #include "base/arith.h"
 
 static bool accepts(const preparation *how, const step *s, product_run *run) {
-    return how->device->target.has_wgmma && product_run_of(how, s, run);
+    return how->device->target.has_wgmma && product_run_of(how, s, run) && !run->pointwise;
 }
 
 static void propose(const preparation *how, const step *s, candidates *out) {
@@ -77,13 +77,8 @@ static gemm_arguments fixed_arguments(const implicit_gemm *problem, const gemm_t
     };
 }
 
-/* Of each thread, beside two consumers. Those that run a prologue hold its loads. */
-static int producer_registers(const implicit_gemm *problem, const gemm_tiling *t) {
-    return !problem->run || !problem->run->map ? 24 : t->blocks * t->columns / 2 > 128 ? 56 : 72;
-}
-
-static int consumer_registers(const implicit_gemm *problem, const gemm_tiling *t) {
-    return (GEMM_POOLED_REGISTERS - producer_registers(problem, t)) / 2;
+static int consumer_registers(const implicit_gemm *problem) {
+    return implicit_gemm_has_prologue(problem) ? GEMM_CONSUMER_REGISTERS_WITH_PROLOGUE : GEMM_CONSUMER_REGISTERS;
 }
 
 /* As many steps of the epilogue's loads as the registers that the accumulators leave can hold. */
@@ -94,28 +89,29 @@ static int steps_ahead(const implicit_gemm *problem, const gemm_tiling *t) {
         AHEAD_MAX = 16
     };
     const epilogue *e = &problem->epilogue;
-    int registers = t->occupancy == 1 ? consumer_registers(problem, t) : SHARING_REGISTERS;
+    int registers = t->occupancy == 1 ? consumer_registers(problem) : SHARING_REGISTERS;
     int accumulators = t->blocks * t->columns / 2, addresses = 4 * t->blocks * (1 + e->row_load_count);
     int spare = registers - accumulators - addresses - 4 * e->column_load_bytes - MAIN_LOOP_REGISTERS;
     return (int)max_i64(1, min_i64(spare / max_i64(4L * e->row_load_bytes, 1), AHEAD_MAX));
 }
 
-static int block_threads(const gemm_tiling *t) {
-    return t->consumers * WARPGROUP + (t->consumers == 2 ? WARPGROUP : GEMM_PRODUCER_THREADS);
+static int block_threads(const implicit_gemm *problem, const gemm_tiling *t) {
+    return (t->consumers + implicit_gemm_has_prologue(problem)) * WARPGROUP +
+           (t->consumers == 2 ? WARPGROUP : GEMM_PRODUCER_THREADS);
 }
 
 static void print_constants(const implicit_gemm *problem, const gemm_tiling *t, text *to) {
-    PRINT_CONSTANTS(
-        to, {"TILE_B", t->tile[0]}, {"TILE_H", t->tile[1]}, {"TILE_W", t->tile[2]}, {"TILE_N", t->columns},
-        {"BLOCKS", t->blocks}, {"CONSUMERS", t->consumers}, {"A_STAGES", t->a_stages}, {"B_STAGES", t->b_stages},
-        {"CLUSTER", t->cluster}, {"LAG", t->lag}, {"AHEAD", steps_ahead(problem, t)},
-        {"GROWTH", problem->epilogue.row_load_bytes <= (int)sizeof(float) ? 2 : 1},
-        {"HALO_TAPS_H", t->halo ? problem->taps[1] : 1}, {"HALO_TAPS_W", t->halo ? problem->taps[2] : 1},
-        {"CLIPS", problem->images.shape.rank == 5}, {"LAST_BYTES", gemm_last_bytes(problem, t)}, {"HALO", t->halo},
-        {"COOPERATIVE", t->cooperative}, {"PERMUTED", gemm_permutes(problem)}, {"GATED", problem->epilogue.gated},
-        {"RESIDENT", t->resident}, {"BLOCKS_PER_SM", t->occupancy}, {"SPLIT_K", t->splits},
-        {"THREADS", block_threads(t)}, {"SHARED_BYTES", t->shared_bytes},
-        {"PRODUCER_REGISTERS", producer_registers(problem, t)}, {"CONSUMER_REGISTERS", consumer_registers(problem, t)});
+    PRINT_CONSTANTS(to, {"TILE_B", t->tile[0]}, {"TILE_H", t->tile[1]}, {"TILE_W", t->tile[2]}, {"TILE_N", t->columns},
+                    {"BLOCKS", t->blocks}, {"CONSUMERS", t->consumers}, {"A_STAGES", t->a_stages},
+                    {"B_STAGES", t->b_stages}, {"CLUSTER", t->cluster}, {"LAG", t->lag},
+                    {"AHEAD", steps_ahead(problem, t)},
+                    {"GROWTH", problem->epilogue.row_load_bytes <= (int)sizeof(float) ? 2 : 1},
+                    {"HALO_TAPS_H", t->halo ? problem->taps[1] : 1}, {"HALO_TAPS_W", t->halo ? problem->taps[2] : 1},
+                    {"CLIPS", problem->images.shape.rank == 5}, {"LAST_BYTES", gemm_last_bytes(problem, t)},
+                    {"HALO", t->halo}, {"COOPERATIVE", t->cooperative}, {"PERMUTED", gemm_permutes(problem)},
+                    {"GATED", problem->epilogue.gated}, {"RESIDENT", t->resident}, {"BLOCKS_PER_SM", t->occupancy},
+                    {"SPLIT_K", t->splits}, {"THREADS", block_threads(problem, t)}, {"SHARED_BYTES", t->shared_bytes},
+                    {"CONSUMER_REGISTERS", consumer_registers(problem)});
     const step *s = problem->epilogue.step;
     product_print_types(to, s);
     sm90_print_wgmma_mixed(to, s->operands[0].type, s->operands[1].type, t->columns);
@@ -132,7 +128,7 @@ static status build(sequence *to, const step *s, const char *config) {
         gemm_arguments own;
         run_arguments run;
     } a = {fixed_arguments(problem, &t)};
-    a.own.backwards = step_goes_backwards(to->with, run.product);
+    a.own.backwards = !run.moments && step_goes_backwards(to->with, run.product);
     a.own.waits_for_weights = step_follows_its_weights(to->with, run.product);
     tensor_map_layout activations = activations_layout(problem, &t), weights = weights_layout(problem, &t);
     kernel_field fields[] = {{&a.own.activations, location_of(&problem->images), &activations},
@@ -140,10 +136,13 @@ static status build(sequence *to, const step *s, const char *config) {
     /* A tiling that was chosen for a larger GPU may need more blocks than this one holds at once. */
     int64_t blocks = gemm_block_count(problem, to->with->device->multiprocessors, &t);
     cuda_grid grid = cuda_grid_of(blocks ? blocks : gemm_block_count(problem, gpu->multiprocessors, &t),
-                                  block_threads(&t), t.shared_bytes, t.cluster * t.splits);
+                                  block_threads(problem, &t), t.shared_bytes, t.cluster * t.splits);
     text source = {.allocator = to->with->device->allocator};
     print_constants(problem, &t, &source);
-    const run_tiling shares = gemm_run_tiling(&t);
+    run_tiling shares = gemm_run_tiling(&t);
+    /* Consumers that do not cooperate take a block's tiles in turn. */
+    const int64_t stride = (int64_t)grid.blocks[0] / t.cluster * (t.cooperative ? 1 : t.consumers);
+    shares.period = t.cluster * product_run_period(stride, gemm_tile_count(problem, &t, 3));
     return product_run_append(to, &run, &shares, &a.own.epilogue, &a.run, "sm90/gemm", &source,
                               KERNEL_CALL(grid, a, fields));
 }

@@ -19,14 +19,14 @@
 //   LAST_BYTES   of the last 64 channels, only this much of each row is multiplied. The rest is padding.
 //   GATED        half the tile's columns come from the product's second half, and reach the epilogue as the gate.
 //
-// With a prologue (codegen/product_run.cuh), the producer warpgroup's other two warps transform each halo in place
+// With a prologue (codegen/product_run.cuh), one more warpgroup transforms each halo in place
 // once it has landed, and only then is its stage full.
 #include "codegen/product_run.cuh"
 
 using given::Accumulator, given::TILE_B, given::TILE_H, given::TILE_W, given::TILE_N, given::BLOCKS, given::CONSUMERS,
     given::A_STAGES, given::B_STAGES, given::CLUSTER, given::SPLIT_K, given::LAG, given::AHEAD, given::GROWTH,
     given::HALO_TAPS_H, given::HALO_TAPS_W, given::LAST_BYTES, given::BLOCKS_PER_SM, given::THREADS,
-    given::SHARED_BYTES, given::PRODUCER_REGISTERS, given::CONSUMER_REGISTERS;
+    given::SHARED_BYTES, given::CONSUMER_REGISTERS;
 constexpr bool HALO = given::HALO, COOPERATIVE = given::COOPERATIVE, RESIDENT = given::RESIDENT,
                PERMUTED = given::PERMUTED, CLIPS = given::CLIPS, GATED = given::GATED;
 
@@ -40,7 +40,7 @@ constexpr int READER_WARPS = COOPERATIVE ? 4 * CONSUMERS : 4;
 constexpr bool ALTERNATING = CONSUMERS == 2 && !COOPERATIVE;
 
 #ifdef HAS_PROLOGUE
-constexpr int TRANSFORMERS = WARPGROUP - GEMM_PRODUCER_THREADS;
+constexpr int TRANSFORMERS = WARPGROUP;
 static_assert(HALO && CONSUMERS == 2 && SPLIT_K == 1);
 #else
 constexpr int TRANSFORMERS = 0;
@@ -53,7 +53,7 @@ constexpr int GROUP = 4 * W; // the columns of four neighbouring threads
 constexpr int STORED_N = GATED ? TILE_N / 2 : TILE_N;
 constexpr int GROUPS = STORED_N / GROUP;
 
-static_assert(THREADS == CONSUMERS * WARPGROUP + (CONSUMERS == 2 ? WARPGROUP : GEMM_PRODUCER_THREADS));
+static_assert(THREADS == CONSUMERS * WARPGROUP + TRANSFORMERS + (CONSUMERS == 2 ? WARPGROUP : GEMM_PRODUCER_THREADS));
 static_assert(CONSUMERS >= 1 + COOPERATIVE && CONSUMERS * BLOCKS_PER_SM <= 2, "two consumers fill the registers");
 static_assert(TILE_ROWS == BLOCKS * WGMMA_ROWS * (COOPERATIVE ? 2 : 1));
 static_assert(STORED_N % 32 == 0 && TILE_N <= WGMMA_COLUMNS_MAX);
@@ -169,35 +169,38 @@ INLINE void produce_weights(const gemm_arguments &p, Shared shared) {
 }
 
 #ifdef HAS_PROLOGUE
-// A thread has four channels of every fourth pixel. Padding stays zero.
-INLINE void transform_halo(const Prologue<4> &prologue, uint32_t stage, int left, int top, uint32_t width,
-                           uint32_t height) {
-    constexpr int PIXELS = A_BYTES / ROW_BYTES, ROW_THREADS = CHUNK / 4, STEP = TRANSFORMERS / ROW_THREADS, UNROLL = 4;
+// A thread has four channels of every eighth pixel, from `at` on. With one warp on each scheduler, only its own
+// independent instructions hide latency, so it takes COUNT pixels at a time, with no tests.
+template <int COUNT>
+INLINE void transform_pixels(const Prologue<4> &prologue, uint32_t at) {
+    Prologue<4>::Piece pieces[COUNT];
+#pragma unroll
+    for (int u = 0; u < COUNT; u++)
+        pieces[u] = shared_load_if<2>(true, at + u * SWIZZLE_BYTES);
+#pragma unroll
+    for (int u = 0; u < COUNT; u++)
+        pieces[u] = prologue(pieces[u]);
+#pragma unroll
+    for (int u = 0; u < COUNT; u++)
+        shared_store_if(true, at + u * SWIZZLE_BYTES, pieces[u]);
+}
+
+// Padding is transformed too, and then made zero again.
+INLINE void transform_halo(const Prologue<4> &prologue, uint32_t stage, int left, int top, int width, int height) {
+    constexpr int PASSES = A_STAGE_BYTES / SWIZZLE_BYTES, UNROLL = 4, ROW_THREADS = CHUNK / 4;
     const uint32_t own = threadIdx.x % TRANSFORMERS / ROW_THREADS;
-    const uint32_t own_bytes = own * ROW_BYTES + (threadIdx.x % ROW_THREADS * 8 ^ own * 16);
-    auto address = [&](uint32_t first, int u) {
-        return stage + (first + u * STEP) * ROW_BYTES + (own_bytes ^ u * STEP % 8 * 16);
-    };
-    Prologue<4>::Piece pieces[UNROLL];
-#pragma unroll
-    for (int u = 0; u < UNROLL; u++)
-        pieces[u] = shared_load_if<2>(true, address(0, u));
+    const uint32_t start = stage + own * ROW_BYTES + (threadIdx.x % ROW_THREADS * 8 ^ own * 16);
 #pragma unroll 1
-    for (uint32_t first = 0; first < PIXELS; first += STEP * UNROLL) {
-        Prologue<4>::Piece made[UNROLL];
-#pragma unroll
-        for (int u = 0; u < UNROLL; u++) {
-            const Prologue<4>::Piece piece = pieces[u];
-            pieces[u] =
-                shared_load_if<2>(first + (UNROLL + u) * STEP + own < PIXELS, address(first + UNROLL * STEP, u));
-            made[u] = prologue(piece);
-        }
-#pragma unroll
-        for (int u = 0; u < UNROLL; u++) {
-            const uint32_t pixel = first + u * STEP + own;
-            shared_store_if(pixel < PIXELS && left + pixel % HALO_W < width && top + pixel / HALO_W < height,
-                            address(first, u), made[u]);
-        }
+    for (int pass = 0; pass + UNROLL <= PASSES; pass += UNROLL)
+        transform_pixels<UNROLL>(prologue, start + pass * SWIZZLE_BYTES);
+    if constexpr (PASSES % UNROLL)
+        transform_pixels<(PASSES - 1) % UNROLL + 1>(prologue, start + PASSES / UNROLL * UNROLL * SWIZZLE_BYTES);
+    if (left >= 0 && top >= 0 && left + HALO_W <= width && top + TILE_H + HALO_TAPS_H - 1 <= height)
+        return;
+#pragma unroll 4
+    for (uint32_t pass = 0; pass < PASSES; pass++) {
+        const uint32_t pixel = 8 * pass + own, x = left + pixel % HALO_W, y = top + pixel / HALO_W;
+        shared_store_if((x >= width) | (y >= height), start + pass * SWIZZLE_BYTES, Prologue<4>::Piece{});
     }
 }
 
@@ -462,17 +465,20 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     fence_mbarrier_init();
     CLUSTER_BLOCKS > 1 ? cluster_sync() : __syncthreads();
 
-    if (warp >= 4 * CONSUMERS) {
+    if (TRANSFORMERS && warp >= 4 * CONSUMERS + 4) {
+#ifdef HAS_PROLOGUE
+        setmaxnreg_dec<GEMM_PROLOGUE_REGISTERS>();
+        transform_activations(p, arguments.run, shared);
+#endif
+        if (CLUSTER_BLOCKS > 1)
+            cluster_sync();
+    } else if (warp >= 4 * CONSUMERS) {
         if (CONSUMERS == 2)
-            setmaxnreg_dec<PRODUCER_REGISTERS>();
+            setmaxnreg_dec<GEMM_PRODUCER_REGISTERS>();
         if (warp == 4 * CONSUMERS && lane == 0)
             produce_activations(p, shared);
         else if (warp == 4 * CONSUMERS + 1 && lane == 0)
             produce_weights(p, shared);
-#ifdef HAS_PROLOGUE
-        else if (warp > 4 * CONSUMERS + 1)
-            transform_activations(p, arguments.run, shared);
-#endif
         __syncwarp();
         if (SPLIT_K > 1)
             cluster_sync();

@@ -11,9 +11,11 @@ enum {
     /* For each thread: what leaves room for the epilogue, with one block on a multiprocessor or with two. */
     ACCUMULATORS_MAX = 160,
     SHARING_ACCUMULATORS_MAX = 64,
-    SPLIT_K_MAX = 8,   /* the largest portable cluster */
-    HALO_TAPS_MAX = 3, /* on each axis; the loop over them is unrolled */
-    PATCH = 8          /* with a halo, one wgmma reads 8x8 pixels */
+    PROLOGUE_COLUMNS_MAX = 192,      /* one wgmma must fit the 128 registers that four warpgroups start with */
+    PROLOGUE_ACCUMULATORS_MAX = 128, /* and beside a prologue */
+    SPLIT_K_MAX = 8,                 /* the largest portable cluster */
+    HALO_TAPS_MAX = 3,               /* on each axis; the loop over them is unrolled */
+    PATCH = 8                        /* with a halo, one wgmma reads 8x8 pixels */
 };
 
 bool gemm_permutes(const implicit_gemm *problem) {
@@ -95,13 +97,11 @@ run_tiling gemm_run_tiling(const gemm_tiling *t) {
     return (run_tiling){{t->tile[0], t->tile[1], t->tile[2]}, t->columns, block_rows(t) / 16};
 }
 
-static bool has_prologue(const implicit_gemm *problem) {
-    return problem->run && problem->run->map;
-}
-
 static bool run_suits(const implicit_gemm *problem, const gemm_tiling *t) {
-    /* A prologue works on halos, in the warps that a whole producer warpgroup has to spare. */
-    if (has_prologue(problem) && (!t->halo || t->consumers < 2))
+    /* A prologue works on halos, with registers that two consumers give up. */
+    if (implicit_gemm_has_prologue(problem) &&
+        (!t->halo || t->consumers < 2 || t->columns > PROLOGUE_COLUMNS_MAX ||
+         rows_of(t) / block_rows(t) * t->columns / 2 > PROLOGUE_ACCUMULATORS_MAX))
         return false;
     /* What follows the epilogue needs all of a warp's columns. */
     const run_tiling shares = gemm_run_tiling(t);
@@ -135,9 +135,9 @@ bool gemm_tiling_complete(const implicit_gemm *problem, const target *gpu, gemm_
         t->a_stages = (int)min_i64((free_bytes - t->b_stages * b_bytes) / a_bytes, STAGES_MAX / 2);
     } else {
         /* A halo lasts for all its taps, so few are needed, and the weights get the rest. A prologue holds one more. */
-        t->a_stages = !t->halo                             ? (int)min_i64(free_bytes / (a_bytes + b_bytes), STAGES_MAX)
-                      : taps > 3 && !has_prologue(problem) ? 2
-                                                           : 3;
+        t->a_stages = !t->halo ? (int)min_i64(free_bytes / (a_bytes + b_bytes), STAGES_MAX)
+                      : taps > 3 && !implicit_gemm_has_prologue(problem) ? 2
+                                                                         : 3;
         t->b_stages = (int)min_i64((free_bytes - t->a_stages * a_bytes) / b_bytes, STAGES_MAX);
     }
     t->shared_bytes = overhead_bytes + t->a_stages * a_bytes + t->b_stages * b_bytes;
@@ -178,7 +178,7 @@ static const struct {
     double launch, consumer_start, cluster_start, split_k_start; /* cycles */
     double shared_slowdown;                                      /* of a block that shares its multiprocessor */
     double transformed_bytes;                                    /* by a prologue, in a cycle */
-} rates = {38, 90, 135, 32, 1500, 300, 600, 16, {0.7, 0.6}, 1500, 500, 800, 2500, 1.1, 6};
+} rates = {38, 90, 135, 32, 1500, 300, 600, 16, {0.7, 0.6}, 1500, 500, 800, 2500, 1.1, 8};
 
 /* In clock cycles. A stage takes as long as its slowest resource. */
 static double estimate(const implicit_gemm *problem, const target *gpu, const gemm_tiling *t) {
@@ -188,7 +188,7 @@ static double estimate(const implicit_gemm *problem, const target *gpu, const ge
     double stage =
         fmax(rows * columns / rates.stage_outputs, rates.latency / (t->a_stages * (t->halo ? taps : 1) * t->occupancy));
     stage = fmax(stage, (read_bytes + a_bytes + b_fetched) / rates.shared_bytes);
-    stage = fmax(stage, has_prologue(problem) ? a_bytes / rates.transformed_bytes : 0);
+    stage = fmax(stage, implicit_gemm_has_prologue(problem) ? a_bytes / rates.transformed_bytes : 0);
     stage = fmax(fmax(stage, rates.issuing), (a_bytes + b_fetched) / rates.arriving_bytes);
 
     int64_t tiles = round_up(gemm_row_tile_count(problem, t), t->cluster) * gemm_tile_count(problem, t, 3) * t->splits;
