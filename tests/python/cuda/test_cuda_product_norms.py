@@ -144,8 +144,8 @@ CASES = [
     (flat, f"{MMA} blocks=2 columns=64 warps_m=4 width=128 chunk=32", 0),
     (narrow_tokens, f"{MMA} blocks=2 columns=48 warps_m=4 width=128 chunk=32", 0),
     (narrow_rms, f"{MMA} blocks=4 columns=64 warps_m=4 chunk=16", 0),
-    (gated, f"{MMA} blocks=4 columns=48 warps_m=8 width=32 chunk=16 resident=1", 0),
-    (narrowed, f"{MMA} blocks=2 columns=64 warps_m=4 chunk=32", 0),
+    (gated, f"{MMA} blocks=4 columns=48 warps_m=4 chunk=16 resident=1", 0),
+    (narrowed, f"{MMA} blocks=2 columns=64 warps_m=4 chunk=16", 0),
 ]
 
 
