@@ -137,14 +137,14 @@ CASES = [
     (tokens, f"{HOPPER} width=128 columns=192 cooperative=1 resident=1", 0),
     (narrow_tokens, f"{HOPPER} width=128 columns=64", 0),
     (channel_rms, f"{HALO} height=16 width=16 columns=96 cooperative=1 lag=3", 0),
-    (images, f"{MMA} blocks=4 columns=64 warps_m=4 warps_n=2 chunk=16", 0),
+    (images, f"{MMA} blocks=4 columns=64 warps_m=4 chunk=16", 0),
     (batch, f"{MMA} blocks=4 columns=32 warps_m=4 warps_n=2 width=32 chunk=16", 0),
-    (instances, f"{MMA} blocks=2 columns=48 warps_m=4 chunk=32", 0),
-    (clips, f"{MMA} blocks=2 columns=48 warps_m=4 warps_n=2 chunk=16", 0),
+    (instances, f"{MMA} blocks=2 columns=48 warps_m=4 chunk=16", 0),
+    (clips, f"{MMA} blocks=2 columns=32 warps_m=4 warps_n=2 chunk=16", 0),
     (flat, f"{MMA} blocks=2 columns=64 warps_m=4 width=128 chunk=32", 0),
     (narrow_tokens, f"{MMA} blocks=2 columns=48 warps_m=4 width=128 chunk=32", 0),
     (narrow_rms, f"{MMA} blocks=4 columns=64 warps_m=4 chunk=16", 0),
-    (gated, f"{MMA} blocks=4 columns=48 warps_m=4 chunk=16 resident=1", 0),
+    (gated, f"{MMA} blocks=2 columns=48 warps_m=4 chunk=16 resident=1", 0),
     (narrowed, f"{MMA} blocks=2 columns=64 warps_m=4 chunk=16", 0),
 ]
 
