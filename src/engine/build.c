@@ -3,6 +3,7 @@
 #include "engine/layer_types.h"
 #include "engine/sweep.h"
 #include "onnx/split.h"
+#include "runtime/guessed_plan.h"
 #include "tune/timings.h"
 
 /* A model on its way into an engine. */
@@ -129,6 +130,8 @@ static status build(ingot_engine *e, source from) {
     TRY(engine_start(e));
     TRY(remark_on_options(&e->runtime));
     TRY(fill_cache(e));
+    if (e->reached != REACHES_OUTPUTS)
+        guessed_plan_keep_weights(&e->runtime);
     engine_write_facts(e, &e->fact_bytes);
     e->image.sections[SECTION_FACTS] = text_section(&e->fact_bytes);
     e->image.sections[SECTION_CACHE] = text_section(&e->cache_bytes);

@@ -7,6 +7,7 @@
 
 #include "onnx/split.h"
 #include "runtime/context.h"
+#include "runtime/guessed_plan.h"
 #include "runtime/padding.h"
 
 /* A file up to this size is copied, so that the engine survives its being overwritten in place. */
@@ -175,6 +176,8 @@ static status prepare_opt(ingot_engine *e) {
     compilation how = compilation_after_build(r, r->queue);
     how.progress = &r->options->reporter;
     TRY(executable_create_ahead(&how, shapes, shapes + s->input_count, &e->reached, &e->opt));
+    if (e->reached != REACHES_OUTPUTS)
+        guessed_plan_keep_weights(r);
     return r->options->refittable && e->reached == REACHES_OUTPUTS ? check_output_shapes(s, shapes) : NULL;
 }
 

@@ -234,16 +234,24 @@ int64_t constants_own_bytes(const constant_set *set) {
     return size_bytes;
 }
 
-status constants_keep_first(const constant_set *set) {
+static status keep(const constant_set *set, bool only_first) {
     constant_store *store = set->store;
     status failure = NULL;
     mutex_lock(&store->lock);
-    for (size_t i = 0; !store->has_kept && !failure && i < set->held.capacity; i++)
+    for (size_t i = 0; !(only_first && store->has_kept) && !failure && i < set->held.capacity; i++)
         if (set->held.slots[i].value)
             failure = hold(&store->kept, set->held.slots[i].value);
     store->has_kept = store->has_kept || (!failure && set->held.count);
     mutex_unlock(&store->lock);
     return failure;
+}
+
+status constants_keep_first(const constant_set *set) {
+    return keep(set, true);
+}
+
+status constants_keep(const constant_set *set) {
+    return keep(set, false);
 }
 
 void constants_release(constant_set *set) {

@@ -60,5 +60,7 @@ MUST_USE status constants_derive(const preparation *how, digest key, int64_t siz
 int64_t constants_own_bytes(const constant_set *set);
 /* Makes these the kept constants, unless there are some already. */
 MUST_USE status constants_keep_first(const constant_set *set);
+/* Adds these to the kept constants. */
+MUST_USE status constants_keep(const constant_set *set);
 /* No enqueued work may still use them. */
 void constants_release(constant_set *set);

@@ -1,6 +1,7 @@
 """Recurrent layers, Loop and Scan: their answers, and that long ones stay loops."""
 
 import numpy as np
+import onnx
 import pytest
 
 import ingot
@@ -271,6 +272,20 @@ def test_large_constants_after_a_graph_break_outlive_the_next_shape(monkeypatch,
         caplog.clear()
         assert engine.run({"x": np.arange(length, dtype=np.float32)})["y"].tolist() == list(range(1, length))
     assert not any(message.startswith("plan:") for message in caplog.messages)
+
+
+@pytest.mark.parametrize("rows", [-1, 2], ids=["guessed", "guess refused"])
+def test_large_weights_after_a_graph_break_are_packed_before_the_first_run(rows):
+    weights = np.random.default_rng(0).standard_normal((4096, 2100), np.float32)
+    signature = f"(float[20,4096] x, bool[20] keep) => (float[M,2100] y) <int64[2] to = {{{rows}, 4096}}>"
+    nodes = "kept = Compress<axis=0>(x, keep)  rows = Reshape(kept, to)  y = MatMul(rows, w)"
+    model = onnx.load_from_string(model_bytes(f"{signature} {{ {nodes} }}"))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    built, x = build(model.SerializeToString(), "cpu"), np.ones((20, 4096), np.float32)
+    for engine in built, ingot.load(built.to_bytes(), device="cpu"):
+        assert (engine.describe()["constant_bytes"] >= weights.nbytes) == (rows < 0)
+        assert_close(engine.run({"x": x, "keep": np.arange(20) < 2}), [x[:2] @ weights])
+        assert engine.describe()["constant_bytes"] < 2 * weights.nbytes
 
 
 @pytest.mark.gpu
