@@ -69,6 +69,9 @@ def main():
     parser.add_argument("name", choices=("flux", "wan"))
     parser.add_argument("--backend", default="ingot")
     parser.add_argument("--whole", action="store_true", help="compile the model as one graph, not its repeated blocks")
+    parser.add_argument(
+        "--dynamic", action="store_true", help="trace once for all sizes, and for all of a LoRA's scales"
+    )
     parser.add_argument("--lora", action="store_true", help="then time changes to a LoRA")
     parser.add_argument("--size", choices=("tiny", "full"), default="full")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cuda")
@@ -88,7 +91,8 @@ def main():
     expected = step()
     tell(eager_step_ms=timing.median_ms(step, on_gpu, 3), eager_gpu_mib=gpu_mib())
     torch.cuda.empty_cache()
-    (model.compile if settings.whole else model.compile_repeated_blocks)(backend=settings.backend)
+    compile_model = model.compile if settings.whole else model.compile_repeated_blocks
+    compile_model(backend=settings.backend, dynamic=settings.dynamic or None)
     process = psutil.Process(os.getpid())
     resident, written, start = host_memory.reset_peak(), process.io_counters().write_bytes, time.perf_counter()
     distance = relative_error(step(), expected)
