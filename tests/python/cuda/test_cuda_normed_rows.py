@@ -34,9 +34,9 @@ def case(config, *sizes, **options):
 
 CASES = [
     case("columns=32 splits=2 groups=1 shares=1", 64, 512, 1024),
-    case("columns=96 splits=1 groups=2 shares=0 scalar=1", 201, 1024, 3072),
+    case("columns=96 splits=1 groups=2 shares=0", 201, 1024, 3072),
     case("columns=128 splits=2 groups=2 shares=0", 126, 1000, 1976),
-    case("columns=32 splits=2 groups=1 shares=1 scalar=1", 65, 520, 1000),
+    case("columns=32 splits=2 groups=1 shares=1", 65, 520, 1000),
     case("columns=16 splits=1 groups=1 shares=0", 1, 72, 40, shared=False),
     case("columns=48 splits=3 groups=1 shares=0", 70, 2760, 720, centred=False),
 ]

@@ -25,7 +25,6 @@ typedef struct tiling {
     int columns, splits, groups;
     int shares;              /* whether it leaves half of the multiprocessor to the kernels before and after it */
     const skinny_norm *norm; /* may be NULL */
-    int scalar_moments;
     int64_t chunks, stages, row_tiles, column_tiles, blocks, shared_bytes, stored_vectors;
     double cost_ns;
 } tiling;
@@ -99,9 +98,7 @@ static int cheaper_first(const void *a, const void *b) {
 }
 
 static void offer(const tiling *t, candidates *out) {
-    for (int scalar_moments = t->norm != NULL; scalar_moments >= 0; scalar_moments--)
-        candidates_add(out, "columns=%d splits=%d groups=%d shares=%d%s", t->columns, t->splits, t->groups, t->shares,
-                       scalar_moments ? " scalar=1" : "");
+    candidates_add(out, "columns=%d splits=%d groups=%d shares=%d", t->columns, t->splits, t->groups, t->shares);
 }
 
 /* Whether sharing pays depends on the neighbouring kernels, so each tiling is offered both ways. */
@@ -181,8 +178,7 @@ static status append_product(sequence *to, const tiling *t, const epilogue *e) {
     PRINT_CONSTANTS(&source, {"TILE_N", t->columns}, {"SPLIT_K", t->splits}, {"GROUPS", t->groups},
                     {"SHARES", t->shares}, {"CHUNKS", t->chunks}, {"STAGES", t->stages},
                     {"PRODUCER_WARPS", PRODUCER_WARPS}, {"SHARED_BYTES", t->shared_bytes}, {"NORMS", t->norm != NULL},
-                    {"CENTRED", norm.centred}, {"SCALAR_MOMENTS", t->scalar_moments},
-                    {"STORED_VECTORS", t->stored_vectors});
+                    {"CENTRED", norm.centred}, {"STORED_VECTORS", t->stored_vectors});
     cuda_print_type(&source, "Element", x->type);
     sm90_print_wgmma(&source, x->type, t->columns / t->groups, false);
     kernel_call call = KERNEL_CALL(grid, a, fields);
@@ -214,12 +210,8 @@ static status build(sequence *to, const step *s, const char *config) {
     if (is_run && !skinny_norm_of(s, &norm))
         return unsuited("not a plain norm and the matmul that reads it");
     s = is_run ? norm.product : s;
-    tiling t = {config_setting(config, "columns", 0),
-                config_setting(config, "splits", 0),
-                config_setting(config, "groups", 0),
-                config_setting(config, "shares", 0),
-                is_run ? &norm : NULL,
-                config_setting(config, "scalar", 0) == 1};
+    tiling t = {config_setting(config, "columns", 0), config_setting(config, "splits", 0),
+                config_setting(config, "groups", 0), config_setting(config, "shares", 0), is_run ? &norm : NULL};
     epilogue e;
     if (!accepts(to->with, s) || !complete(s, &to->with->device->target, &t))
         return unsuited("not a product that one wave of such blocks covers");

@@ -2,15 +2,15 @@
 //
 //   norm(x) W = factor * (x W - mean * (the sums of W's columns))
 //
-// The tile's last row is all ones, and so gets the columns' sums. Each warp finds the moments of its own 16 rows on the
-// tensor cores, while their wgmma runs. The producers store the normalised rows for any other reader.
+// The tile's last row is all ones, and so gets the columns' sums. Each warp finds the moments of its own 16 rows
+// while their wgmma runs. The producers store the normalised rows for any other reader.
 #pragma once
 
 #include "codegen/epilogue.cuh"
 #include "sm80/mma.cuh"
 #include "sm90/ptx.cuh"
 
-using given::CENTRED, given::SCALAR_MOMENTS, given::STORED_VECTORS;
+using given::CENTRED, given::STORED_VECTORS;
 
 constexpr uint32_t ONES = same_type<Element, f16> ? 0x3c003c00 : 0x3f803f80;
 constexpr int NORM_BARRIER = 1;
@@ -39,10 +39,9 @@ INLINE float quad_total(float x) {
     return x + __shfl_xor_sync(~0u, x, 2);
 }
 
-// SCALAR_MOMENTS leaves the tensor cores to wgmma. Otherwise they multiply:
-// the rows times ones, and each eight of them times themselves, whose diagonal has the sums of squares.
+// Summed in scalar code, which leaves the tensor cores to wgmma.
 struct RowMoments {
-    float sums[4] = {}, squares[2][4] = {};
+    float sums[2] = {}, squares[2] = {};
     uint32_t address; // of this lane's first 16 bytes, in the first stage
 
     INLINE RowMoments(uint32_t first_stage) {
@@ -57,37 +56,21 @@ struct RowMoments {
         for (int k = 0; k < 4; k++)
             ldmatrix_x4<false>(a[k], (address + stage_offset_bytes) ^ (32 * k));
 #pragma unroll
-        for (int k = 0; k < 4; k++) {
-            const uint32_t ones[2] = {ONES, ONES}, upper[2] = {a[k][0], a[k][2]}, lower[2] = {a[k][1], a[k][3]};
-            if (SCALAR_MOMENTS) {
+        for (int k = 0; k < 4; k++)
 #pragma unroll
-                for (int i = 0; i < 8; i++) {
-                    const float x = half_of_pair<Element>(a[k][i / 2], i % 2);
-                    sums[i / 2 % 2 * 2] += CENTRED ? x : 0;
-                    squares[i / 2 % 2][0] += x * x;
-                }
-                continue;
+            for (int i = 0; i < 8; i++) {
+                const float x = half_of_pair<Element>(a[k][i / 2], i % 2);
+                sums[i / 2 % 2] += CENTRED ? x : 0;
+                squares[i / 2 % 2] += x * x;
             }
-            if (CENTRED)
-                mma(sums, a[k], ones);
-            mma(squares[0], a[k], upper);
-            mma(squares[1], a[k], lower);
-        }
     }
 
     // The sums of this thread's two rows, then their sums of squares.
     INLINE void finish(float (&four)[4]) const {
-        const int row = threadIdx.x % 32 / 4;
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-            if (SCALAR_MOMENTS) {
-                four[half] = quad_total(sums[2 * half]);
-                four[2 + half] = quad_total(squares[half][0]);
-                continue;
-            }
-            const float own = row % 2 ? squares[half][2 * half + 1] : squares[half][2 * half];
-            four[half] = sums[2 * half];
-            four[2 + half] = __shfl_sync(~0u, own, 4 * row + row / 2);
+            four[half] = quad_total(sums[half]);
+            four[2 + half] = quad_total(squares[half]);
         }
     }
 };
