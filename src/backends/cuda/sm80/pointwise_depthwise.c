@@ -13,7 +13,7 @@ enum {
     SPARE_REGISTERS = 96, /* for all but the matrix */
     START_ROWS = 8,       /* what a block's weights and borders cost */
     /* With fewer for each multiprocessor, the strips' and bands' borders may cost more than fusing saves. */
-    UNTIMED_PIXELS_MIN = 1024
+    UNTIMED_PIXELS_MIN = 384
 };
 
 typedef struct block_steps {

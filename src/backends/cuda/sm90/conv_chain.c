@@ -8,7 +8,9 @@ enum {
     STAGES_MAX = 4,
     START_ROWS = 8, /* what a block's weights and margins cost */
     /* Smaller images stay in L2, and their blocks would be mostly margins. */
-    PIXELS_MIN = 512
+    PIXELS_MIN = 512,
+    UNTIMED_PIXELS_MIN = 1536,
+    UNTIMED_CHANNELS_MAX = 48 /* wider layers wait less for memory */
 };
 
 typedef struct chain {
@@ -131,13 +133,17 @@ static bool registers_suffice(const chain *c) {
     return true;
 }
 
-/* The margins are extra work, so only timing can tell whether a chain pays. */
+/* The margins are extra work, so unless the image is large and thin, only timing can tell whether a chain pays. */
 static void propose(const preparation *how, const step *s, candidates *out) {
     const target *gpu = &how->device->target;
     chain c;
-    if (!out->timed || !accepts(how, s, &c) ||
-        shape_elements(&c.layers->result) / c.layers->result.dims[1] < (int64_t)PIXELS_MIN * gpu->multiprocessors)
+    const int64_t pixels_min = out->timed ? PIXELS_MIN : UNTIMED_PIXELS_MIN;
+    if (!accepts(how, s, &c) ||
+        shape_elements(&c.layers->result) / c.layers->result.dims[1] < pixels_min * gpu->multiprocessors)
         return;
+    for (int i = 0; i < c.count && !out->timed; i++)
+        if (c.layers[i].result.dims[1] > UNTIMED_CHANNELS_MAX)
+            return;
     for (c.blocks = 2; c.blocks >= 1; c.blocks--)
         if (complete(&c, gpu) && registers_suffice(&c))
             candidates_add(out, "blocks=%d", c.blocks);

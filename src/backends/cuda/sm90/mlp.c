@@ -29,7 +29,7 @@ static void propose(const preparation *how, const step *s, candidates *out) {
     if (!accepts(how, s, &m) || m.up_terms <= TERMS_MIN ||
         (!out->timed && m.up.rows < (int64_t)UNTIMED_ROWS_MIN * gpu->multiprocessors))
         return;
-    for (int consumers = 3; consumers >= 2; consumers--)
+    for (int consumers = 2; consumers <= 3; consumers++)
         for (int cluster = 2; cluster >= 1; cluster--) {
             panel_stream t = {consumers, cluster};
             if (complete(&m, gpu, &t))
