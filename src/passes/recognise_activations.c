@@ -1,5 +1,5 @@
-/* Recognises SiLU, both GELUs, the sigmoid and leaky ReLU. A gate's argument is compared as a polynomial, so the order
- * and grouping of its terms do not matter. */
+/* Recognises SiLU, both GELUs, Mish, the sigmoid and leaky ReLU. A gate's argument is compared as a polynomial, so the
+ * order and grouping of its terms do not matter. */
 #include <math.h>
 
 #include "passes/match.h"
@@ -160,7 +160,17 @@ static node *recognise_in_order(graph *g, elementwise_op op, node *a, node *b) {
     return op == OP_MUL ? gated(g, a, b) : op == OP_MAX ? larger_of_slopes(g, a, b) : sum_of_halves(g, a, b);
 }
 
+/* Mish's tanh(softplus(x)) is u / (2 - u), where u = p (2 - p) and p = sigmoid(x). That takes one exponential and no
+ * logarithm, and nothing in it cancels or passes 2. */
+static node *tanh_of_softplus(graph *g, node *x) {
+    node *two = ir_float(g, x->type, 2), *p = ir_unary(g, OP_SIGMOID, x);
+    node *u = ir_binary(g, OP_MUL, p, ir_binary(g, OP_SUB, two, p));
+    return ir_binary(g, OP_DIV, u, ir_binary(g, OP_SUB, two, u));
+}
+
 node *recognise_activation(graph *g, node *n) {
+    if (node_applies(n, OP_TANH) && node_applies(n->inputs[0], OP_SOFTPLUS))
+        return tanh_of_softplus(g, n->inputs[0]->inputs[0]);
     elementwise_op op = n->attributes->elementwise.op;
     node *found = cancelled_doubling(n);
     for (int i = 0; !found && i < 2 && (op == OP_MUL || op == OP_MAX || op == OP_ADD); i++)

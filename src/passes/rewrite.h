@@ -41,4 +41,5 @@ extern const rewrite_pass cosine_scores_pass, recognise_windows_pass, move_rows_
 extern const rewrite_pass fold_quantized_pass, expand_quantized_pass, packed_matmuls_pass, quantize_layers_pass;
 extern const rewrite_pass recognise_functions_pass, recognise_attention_pass, shuffled_conv_pass,
     shape_convolutions_pass, upsampled_conv_pass, folded_conv_pass, widen_heads_pass, merge_matmuls_pass,
-    align_products_pass, partial_conv_pass, resized_conv_pass, norm_weights_pass;
+    align_products_pass, partial_conv_pass, resized_conv_pass, norm_weights_pass, linear_attention_pass,
+    split_gates_pass, widen_splits_pass;

@@ -13,6 +13,8 @@ enum { COLOURS_MAX = 4 };
 enum { STACKED_CHANNELS_MAX = 32 };
 /* Its taps in time become filters if those are then no more than this. Tensor cores take eight at a time. */
 enum { STACKED_FILTERS_MAX = 16, FILTERS_MULTIPLE = 8 };
+/* A grouped 1x1 convolution becomes a batch of matmuls from this many channels and filters in a group. */
+enum { GROUP_WIDTH_MIN = 16 };
 
 typedef struct convolution {
     node *x, *weights;
@@ -135,6 +137,32 @@ static node *as_matmul(graph *g, const convolution *c) {
     return ir_move_axis(g, ir_reshape(g, ir_matmul(g, rows, ir_move_axis(g, weights, 0, 1)), pixels), rank + 1, 1);
 }
 
+/* Whether each group is a 1x1 convolution whose rows tensor cores can load where they lie. */
+static bool mixes_aligned_groups(const rewriting *r, const node *n, const convolution *c) {
+    const dtype type = precision_working_type(r->options, n);
+    const int64_t multiple = r->options->target.product_alignment_bytes / dtype_size(type);
+    const int64_t channels = c->weights->shape.dims[1], filters = c->result.dims[1] / c->how.groups;
+    for (int axis = 0; axis < spatial_rank(c); axis++)
+        if (!is_pointwise(c, axis))
+            return false;
+    return multiple && dtype_is_half(type) && min_i64(channels, filters) >= GROUP_WIDTH_MIN &&
+           channels % multiple == 0 && filters % multiple == 0;
+}
+
+/* Each group is one matmul of a batch. */
+static node *as_batched_matmul(graph *g, const convolution *c) {
+    const int last = c->result.rank - 1;
+    const int64_t groups = c->how.groups, channels = c->weights->shape.dims[1], filters = c->result.dims[1] / groups;
+    shape pixels = SHAPE(c->result.dims[0]);
+    for (int axis = 2; axis <= last; axis++)
+        pixels.dims[pixels.rank++] = c->result.dims[axis];
+    node *rows = ir_reshape(g, ir_move_axis(g, c->x, 1, last), SHAPE(shape_elements(&pixels), groups, channels));
+    node *weights = ir_move_axis(g, ir_reshape(g, c->weights, SHAPE(groups, filters, channels)), 1, 2);
+    node *y = ir_move_axis(g, ir_matmul(g, ir_move_axis(g, rows, 1, 0), weights), 0, 1);
+    pixels.dims[pixels.rank++] = c->result.dims[1];
+    return ir_move_axis(g, ir_reshape(g, y, pixels), last, 1);
+}
+
 /* The attributes of a 2-D convolution whose axes are these of `how`; a negative one does nothing. */
 static conv_attributes pick_axes(const conv_attributes *how, int first, int second) {
     conv_attributes picked = {{1, 1}, {1, 1}, .groups = how->groups};
@@ -215,6 +243,8 @@ static node *shape_convolution(rewriting *r, node *n) {
         return as_elementwise(r->g, &c);
     if (reads_disjoint_patches(&c))
         return as_matmul(r->g, &c);
+    if (mixes_aligned_groups(r, n, &c))
+        return as_batched_matmul(r->g, &c);
     if (spatial_rank(&c) == 1)
         return as_one_row(r->g, &c);
     if (spatial_rank(&c) == 3 && is_pointwise(&c, 0))

@@ -4,7 +4,7 @@
 #include "passes/precision.h"
 #include "passes/rewrite.h"
 
-enum { DEPTH_MAX = 32, CONCATS_MAX = 2 };
+enum { DEPTH_MAX = 32, CONCATS_MAX = 2, GROWTH_MAX_DIVISOR = 8 };
 
 /* Each run of `width` elements along an axis grows to `wider`. */
 typedef struct widening {
@@ -161,4 +161,27 @@ static node *widen_heads(rewriting *r, node *n) {
     return trimmed;
 }
 
-const rewrite_pass widen_heads_pass = {.rule = widen_heads};
+/* A projection of unaligned rows that is split into heads for several readers, whatever they are, gets the zeros too.
+ */
+static node *widen_split(rewriting *r, node *n) {
+    const node *original = r->original;
+    if (!node_is(n, PRIMITIVE_TRANSPOSE) || !node_is(original, PRIMITIVE_TRANSPOSE) || n->fixed ||
+        !node_is(original->inputs[0], PRIMITIVE_RESHAPE) || !r->options->target.widens_channels)
+        return NULL;
+    const node *heads = original->inputs[0], *rows = heads->inputs[0];
+    const node *matmul = node_applies(rows, OP_ADD) ? rows->inputs[0] : rows;
+    if (!node_is_unquantized(matmul, PRIMITIVE_MATMUL) || rewrite_is_shared(r, heads) || rewrite_is_shared(r, rows) ||
+        rewrite_is_shared(r, matmul) || r->options->eight_bits)
+        return NULL;
+    const dtype type = precision_working_type(r->options, matmul);
+    const int64_t multiple = r->options->target.product_alignment_bytes / dtype_size(type), width = columns_of(heads);
+    const int last = n->shape.rank - 1;
+    if (!dtype_is_half(type) || multiple < 2 || columns_of(rows) % multiple == 0 || columns_of(rows) <= width ||
+        original->attributes->transpose.permutation[last] != last ||
+        (round_up(width, multiple) - width) * GROWTH_MAX_DIVISOR > width)
+        return NULL;
+    node *wide = widen(&(widening){r->g, width, round_up(width, multiple)}, n, last, 0);
+    return wide ? ir_slice_axis(r->g, wide, last, 0, width, 1) : NULL;
+}
+
+const rewrite_pass widen_heads_pass = {.rule = widen_heads}, widen_splits_pass = {.rule = widen_split};

@@ -57,6 +57,38 @@ def pointwise_projections():
     return Block(formula, (2, 16, 5, 6), **{name: nn.Conv2d(16, 32, 1) for name in "qkv"})
 
 
+def grouped_mix(width, filters, stride=1):
+    layers = {"first": nn.Conv2d(16, 3 * width, 3), "mix": nn.Conv2d(3 * width, 3 * filters, 1, stride, groups=3)}
+    return Block(lambda x, first, mix: F.relu(mix(first(x))), (2, 16, 7, 8), **layers)
+
+
+def gated_partial(passed_first=True, shared=False):
+    def formula(x, first, wide, last):
+        gate, passed, convolved = first(x).split([24, 8, 16], 1)
+        joined = torch.cat([passed, wide(convolved)][:: 1 if passed_first else -1], 1)
+        return last(F.mish(gate) * joined) + (joined if shared else 0)
+
+    layers = {"first": nn.Conv2d(16, 48, 3), "wide": nn.Conv2d(16, 16, 7, padding=3, groups=16)}
+    return Block(formula, (2, 16, 9, 12), last=nn.Conv2d(24, 24, 3, padding=1), **layers)
+
+
+def linear_attention(tokens):
+    def formula(x, q, k, v, last):
+        q, k, v = (each(x).transpose(1, 2).unflatten(1, (3, 16)) for each in (q, k, v))
+        sums = F.pad(v, (0, 0, 0, 1), value=1.0) @ F.relu(k).transpose(2, 3) @ F.relu(q)
+        return last((sums[:, :, :-1] / (sums[:, :, -1:] + 1e-3)).flatten(1, 2).transpose(1, 2))
+
+    return Block(formula, (2, tokens, 16), last=nn.Linear(48, 8), **{name: nn.Linear(16, 48) for name in "qkv"})
+
+
+def channel_scores(width, tokens=4096):
+    def formula(x, qkv):
+        q, k, _ = qkv(x).reshape(1, tokens, 3, 2, width).permute(2, 0, 3, 1, 4)
+        return q.transpose(2, 3) @ k
+
+    return Block(formula, (1, tokens, 8), qkv=nn.Linear(8, 6 * width))
+
+
 def case(make, *arguments, maps, holds=None, **keywords):
     """`maps` counts the copies between products. `holds` is the shape of some product's input."""
     words = [make.__name__, *arguments, *(f"{key}={value}" for key, value in keywords.items())]
@@ -80,6 +112,16 @@ CASES = [
     case(colours_of_a_clip, 5, stride=2, dilation=(2, 1, 1), padding=(2, 0, 1), maps=0, holds=[14, 16, 5, 6]),
     case(colours_of_a_clip, 6, maps=0, holds=[2, 16, 7, 5, 6]),
     case(pointwise_projections, maps=0, holds=[1, 16, 96]),
+    case(grouped_mix, 32, 16, maps=0, holds=[3, 60, 32]),
+    case(grouped_mix, 32, 16, stride=2, maps=0, holds=[2, 96, 5, 6]),
+    case(grouped_mix, 20, 16, maps=0, holds=[2, 60, 5, 6]),
+    *(case(gated_partial, passed_first, maps=1) for passed_first in (True, False)),
+    case(gated_partial, shared=True, maps=2),
+    case(linear_attention, 40, maps=4, holds=[6, 40, 24]),
+    case(linear_attention, 21, maps=4, holds=[6, 24, 24]),
+    case(channel_scores, 15, maps=0, holds=[2, 16, 4096]),
+    case(channel_scores, 10, maps=2, holds=[2, 16, 4096]),
+    case(channel_scores, 10, tokens=64, maps=0, holds=[2, 10, 64]),
 ]
 
 
@@ -93,7 +135,20 @@ def test_steps_and_numbers(make, maps, holds):
     assert_matches(engine, block, x)
 
 
+@pytest.mark.parametrize(("shared", "channels"), [(False, 8), (True, 24)])
+def test_a_convolution_gates_its_own_channels(shared, channels):
+    engine, _, _ = build(lambda: gated_partial(shared=shared), device="reference", arch="sm_90")
+    assert [step for step in steps_of(engine) if step["kind"] == "map"][-1]["output"]["shape"][1] == channels
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("make", [pytest.param(each.values[0], id=each.id) for each in CASES])
 def test_matches_on_a_gpu(make):
     assert_matches(*build(make, device="cuda"))
+
+
+@pytest.mark.parametrize("device", ["reference", "cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_mish_is_accurate_far_from_zero(device):
+    x = torch.cat([torch.linspace(-12, 12, 61), torch.tensor([-6e4, 100, 6e4])]).half()
+    engine, _, _ = build(lambda: Block(F.mish, x.shape), device=device)
+    torch.testing.assert_close(torch.as_tensor(engine.run({"x": x.numpy()})["y"]), F.mish(x.double()).half())
