@@ -5,9 +5,10 @@
 #include "base/arith.h"
 
 enum {
-    HALO_TAPS_MAX = 7,      /* on each axis; the loop over them is unrolled */
-    ACCUMULATORS_MAX = 128, /* for each thread, which leaves room for fragments and the epilogue in 255 registers */
-    SM_WARPS_MAX = 8,       /* of such threads, in a multiprocessor's 65,536 registers */
+    HALO_TAPS_MAX = 7,         /* on each axis; the loop over them is unrolled */
+    ACCUMULATORS_MAX = 128,    /* for each thread, which leaves room for fragments and the epilogue in 255 registers */
+    RUN_ACCUMULATORS_MAX = 96, /* beside what a prologue holds, or whole rows for a step that follows */
+    SM_WARPS_MAX = 8,          /* of such threads, in a multiprocessor's 65,536 registers */
     STAGES_MAX = 4
 };
 
@@ -47,6 +48,8 @@ run_tiling mma_run_tiling(const mma_tiling *t) {
 static bool run_suits(const product_run *run, const mma_tiling *t) {
     /* A prologue works on halos. */
     if (run->map && !t->halo)
+        return false;
+    if ((run->map || run->norm || run->pointwise) && t->blocks * t->columns / 2 > RUN_ACCUMULATORS_MAX)
         return false;
     /* What needs whole rows has them in one warp, and so the block's others would have no columns. */
     const run_tiling shares = mma_run_tiling(t);
