@@ -9,8 +9,6 @@ void *library_open(const char *name);
 const char *library_failure(void);
 /* Stores the address in the function pointer at `function`; returns whether there is one. */
 _Bool library_bind(void *library, const char *symbol, void *function);
-/* Lets the system take back the library's read-only pages. They return from its file when they are next used. */
-void library_evict(void *library);
 /* Writes the folder of the library or program that holds this code. False if it is unknown or does not fit. */
 _Bool library_own_folder(char *folder, int size_bytes);
 /* Windows only: loads the files beside `library` that fit the pattern. A library that later asks for one of them by its

@@ -102,8 +102,3 @@ void library_open_companions(void *library, const char *pattern) {
     if (folder_of(library, wanted.folder, sizeof wanted.folder))
         ingot_status_destroy(folder_visit(wanted.folder, open_companion, &wanted));
 }
-
-/* Windows trims a working set by itself. */
-void library_evict(void *library) {
-    (void)library;
-}

@@ -57,9 +57,6 @@ const char *vendor_remedy(const vendor_library *library, int driver_major) {
 status vendor_load(const vendor_library *library, int driver_major, void *functions) {
     bool skips_first = library->first_needs_cuda_13 && driver_major == 12;
     const char *const *names = library->file_names + skips_first;
-    bool evicts = library->evicts_after_load;
-    for (const char *const *name = names; *name && evicts; name++)
-        evicts = !library_find_loaded(*name);
     void *found = library->release ? find_newest(library, names) : find_first(names, library->wheel);
     if (!found)
         return status_make(INGOT_DEVICE_ERROR, "%s (%s) was not found%s; %s", library->title, names[0],
@@ -71,8 +68,6 @@ status vendor_load(const vendor_library *library, int driver_major, void *functi
         if (!library_bind(found, library->symbols[i].name, (char *)functions + library->symbols[i].offset))
             return status_make(INGOT_DEVICE_ERROR, "%s is too old: it has no %s; %s", library->title,
                                library->symbols[i].name, vendor_remedy(library, driver_major));
-    if (evicts)
-        library_evict(found);
     return NULL;
 }
 

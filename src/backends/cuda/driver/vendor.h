@@ -17,7 +17,6 @@ typedef struct vendor_library {
     const vendor_symbol *symbols;
     size_t symbol_count;
     bool first_needs_cuda_13;    /* of the file names */
-    bool evicts_after_load;      /* it reads tens of megabytes of itself to start, and little of that again */
     int (*release)(void *found); /* if given, every copy is opened, and the one of the highest release is taken */
     const char *companions;      /* on Windows, a pattern for the libraries beside it that it opens by name */
 } vendor_library;

@@ -85,7 +85,6 @@ const vendor_library cublas_library = {
     .symbols = symbols,
     .symbol_count = COUNT_OF(symbols),
     .first_needs_cuda_13 = true,
-    .evicts_after_load = true,
 };
 
 status cublas_version(int driver_major, size_t *out) {
