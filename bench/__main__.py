@@ -71,7 +71,8 @@ def _parse():
     add("--timing-limit", type=float, metavar="SECONDS", help="for its timing; default: 60 on the GPU, 3600 on the CPU")
     settings = parser.parse_args()
     files = [name for name in settings.names if name.lower().endswith(".onnx")]
-    found = {part: _named(part, settings.all) for part in settings.names or [""] if part not in files}
+    parts = [part for part in settings.names if part not in files] or [""] * (settings.all or not files)
+    found = {part: _named(part, settings.all) for part in parts}
     if unknown := [part for part, names in found.items() if not names]:
         parser.error(f"no workload is named like '{unknown[0]}'; there are {', '.join(ALL)}")
     settings.names = [name for name in ALL if any(name in names for names in found.values())] + files
