@@ -19,7 +19,7 @@ typedef struct survey {
     const chooser *by;
     preparation how; /* its arena lasts for one step */
     tally *tallies;
-    trial *trial;
+    trial *trial; /* NULL in the first pass, which only asks for the kernels, so that they compile together */
     const step *step;
     launch *unfused; /* of a run */
     LIST(entrant) entrants;
@@ -44,11 +44,14 @@ static status enter(survey *s, tally *of, const choice *chosen) {
         ingot_status_destroy(failure);
         return NULL;
     }
-    of->checked++;
-    failure = failure ? failure : s->how.device->backend->compile(s->how.device, NULL);
+    ++*(s->trial ? &of->checked : &of->offered);
     if (!failure && LIST_PUSH(s->how.arena, &s->entrants, made))
         return NULL;
     launch_release(made.launch);
+    if (!s->trial && failure_allows_another(failure)) {
+        ingot_status_destroy(failure); /* the second pass meets it again */
+        return NULL;
+    }
     return failure ? count_failure(of, s->step, chosen->config, failure) : status_out_of_memory();
 }
 
@@ -107,10 +110,11 @@ static status check_entrant(survey *s, const entrant *e) {
 static status survey_step(survey *s) {
     for (size_t i = 0; s->by->tactics[i]; i++)
         TRY(enter_tactic(s, i));
-    if (s->step->kind == STEP_RUN) {
+    if (s->step->kind == STEP_RUN && s->entrants.count)
         TRY(unfused_launch_create(s->by, &s->how, s->step, &s->unfused));
-        TRY(s->how.device->backend->compile(s->how.device, NULL));
-    }
+    if (!s->trial || !s->entrants.count)
+        return NULL;
+    TRY(s->how.device->backend->compile(s->how.device, NULL));
     int64_t workspace_bytes = s->unfused ? s->unfused->workspace_bytes : 0;
     for (size_t i = 0; i < s->entrants.count; i++)
         workspace_bytes = max_i64(workspace_bytes, s->entrants.items[i].launch->workspace_bytes);
@@ -143,12 +147,37 @@ static status survey_one(void *user, const step *surveyed, bool *taken) {
     return failure;
 }
 
+static status survey_all(survey *all) {
+    for (size_t i = 0; i < all->how.plan->step_count; i++)
+        TRY(survey_one(all, &all->how.plan->steps[i], &(bool){false}));
+    return runs_offer(all->by, all->how.plan, all->how.arena, survey_one, all);
+}
+
+/* A candidate whose kernel did not compile is refused in the second pass. */
+static void count_refusals(const survey *all, const ingot_status *refusal) {
+    for (size_t i = 0; all->by->tactics[i]; i++) {
+        tally *of = &all->tallies[i];
+        if (of->offered <= of->checked)
+            continue;
+        if (!of->failed)
+            snprintf(of->first_failure, sizeof of->first_failure, "does not compile; the first fault of all was in %s",
+                     ingot_status_message(refusal));
+        of->failed += of->offered - of->checked;
+        of->checked = of->offered;
+    }
+}
+
 status survey_plan(const chooser *by, const preparation *how, tally *tallies) {
     survey all = {by, *how, tallies};
+    TRY(survey_all(&all));
+    status refusal = how->device->backend->compile(how->device, NULL);
+    if (refusal && !failure_allows_another(refusal))
+        return refusal;
     status failure = trial_create(how, &all.trial);
-    for (size_t i = 0; !failure && i < how->plan->step_count; i++)
-        failure = survey_one(&all, &how->plan->steps[i], &(bool){false});
-    failure = failure ? failure : runs_offer(by, how->plan, how->arena, survey_one, &all);
+    failure = failure ? failure : survey_all(&all);
+    if (refusal)
+        count_refusals(&all, refusal);
+    ingot_status_destroy(refusal);
     trial_destroy(all.trial);
     return failure;
 }

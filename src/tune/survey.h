@@ -6,7 +6,7 @@
 #include "tune/choice.h"
 
 typedef struct tally {
-    int checked, failed;
+    int offered, checked, failed;
     char first_failure[1024];
 } tally;
 
