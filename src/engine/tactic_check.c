@@ -113,6 +113,7 @@ static void add_others(probes *p) {
     node *normed = ir_reshape(g, ir_norm(g, grouped, 1 << 2 | 1 << 3 | 1 << 4, true, 1e-5), SHAPE(2, 64, 33, 47));
     add(p, ir_transpose(g, normed, (int[]){0, 2, 3, 1}));
     add(p, ir_unary(g, OP_TANH, images(p, 70, 37, 75)));
+    add(p, ir_transpose(g, input(p, INGOT_FLOAT16, SHAPE(70, 96, 9)), (int[]){0, 2, 1}));
     add(p, ir_softmax(g, input(p, INGOT_FLOAT32, SHAPE(301, 320)), 1 << 1, false));
     add(p, ir_reduce(g, input(p, INGOT_FLOAT32, SHAPE(3, 20000)), 1 << 1, REDUCE_MAX));
     add(p, ir_scan(g, input(p, INGOT_FLOAT32, SHAPE(3, 501)), 1, REDUCE_SUM));

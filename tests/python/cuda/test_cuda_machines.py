@@ -158,6 +158,13 @@ def test_the_doctor_names_tactics_that_are_wrong(cli, machine):
     assert "INGOT_EXCLUDE_TACTICS" in process.stderr
 
 
+@pytest.mark.full
+@pytest.mark.parametrize(("card", "for_others"), [({}, "cuda.mma_"), (AMPERE, "cuda.hopper_")])
+def test_the_doctor_has_a_probe_for_every_tactic(cli, machine, card, for_others):
+    report = json.loads(cli("doctor", "--tactics", "--json", status=1, **machine(**card)).stdout)
+    assert all(tactic["checked"] or tactic["name"].startswith(for_others) for tactic in report["tactics"])
+
+
 @pytest.fixture(scope="module")
 def nvrtc_12(tmp_path_factory):
     """nvrtc_12("12.8.93") installs NVIDIA's wheel, and gives its folder of libraries."""
