@@ -462,6 +462,10 @@ status trial_run_reference(trial *t, void *to) {
     else
         memset(to, 0, size_bytes);
     t->mirrors[output->buffer] = to;
+    /* The reference writes a second store too, and cannot reach the device's memory. */
+    for (const operand *o = output + 1; o < output + t->operands.count; o++)
+        if (o->written)
+            TRY_ALLOC(t->mirrors[o->buffer] = arena_allocate(&t->step_arena, (size_t)buffer_of(t, o)->size_bytes, 1));
     return step_reference(t->step, t->mirrors, t->device->allocator);
 }
 
