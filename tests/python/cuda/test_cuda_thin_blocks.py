@@ -238,7 +238,8 @@ def test_matches_pytorch(choice, make, monkeypatch):
     tactics.skip_without_hardware_for(choice)
     tactics.prefer(choice, monkeypatch)
     engine, block, x = build(make)
-    assert_fused(engine, block, choice)
+    if tactics.architecture() != "sm_75":  # the widest blocks and tilings do not fit its shared memory
+        assert_fused(engine, block, choice)
     assert_matches(engine, block, x)
 
 
