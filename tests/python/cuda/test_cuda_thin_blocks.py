@@ -199,6 +199,8 @@ CHOICES = [
 EVERY_CASE = [
     pytest.param(choice, *each.values, id=f"{choice} {each.id}") for choice, cases in CHOICES for each in cases
 ]
+# The cases that Turing, with its 64 KB of shared memory, does not fuse whole.
+PAST_TURING = r"mma_mlp .*(72, 136|96, 192)\)|warps=12 blocks=1 .*(128, 128|24, 144|16, 8)\)"
 ONE_OF_EACH = [
     pytest.param(f"{MMA_MLP} tiles=1 warps=8 prefetch=1", *MLPS[8].values, id=MMA_MLP),
     pytest.param(f"{HOPPER_MLP} consumers=2 cluster=2 turns=1", *WIDE_MLPS[3].values, id=HOPPER_MLP),
@@ -234,11 +236,11 @@ def assert_matches(engine, block, x, tolerance=2e-3):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("choice", "make"), EVERY_CASE)
-def test_matches_pytorch(choice, make, monkeypatch):
+def test_matches_pytorch(choice, make, monkeypatch, request):
     tactics.skip_without_hardware_for(choice)
     tactics.prefer(choice, monkeypatch)
     engine, block, x = build(make)
-    if tactics.architecture() != "sm_75":  # the widest blocks and tilings do not fit its shared memory
+    if tactics.architecture() != "sm_75" or not re.search(PAST_TURING, request.node.callspec.id):
         assert_fused(engine, block, choice)
     assert_matches(engine, block, x)
 
