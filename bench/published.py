@@ -3,7 +3,7 @@
 Both routes get the same build options. Exports and builds run side by side, and have the card alone to tune and to be
 timed. With the --work and --cache of `python -m bench`, its exports and choices are used again. The exit status is 1
 if an operator stays in PyTorch, an error passes 1.5 times PyTorch's own, or the back end is over 5% slower than the
-engine from ONNX.
+engine from ONNX. Both routes of a workload that is too slow are profiled.
 """
 
 import argparse
@@ -17,10 +17,11 @@ from typing import Any
 from models.published import MODELS
 
 from bench.names import PREPARATION_S
-from bench.published_routes import UNCAPTURED
+from bench.published_routes import RATIO_MAX, UNCAPTURED
+from bench.report import print_profile
 from bench.workers import preload, run_all
 
-RATIO_MAX = 1.05
+_PROFILE_ROWS = 25
 _LIBRARIES = (
     *(f"diffusers.models.{kind}" for kind in ("autoencoders", "transformers", "unets")),
     *("ingot.torch._backend", "spandrel", "transformers.modeling_utils"),
@@ -43,6 +44,7 @@ def _parse() -> argparse.Namespace:
     add("--level", type=int, help="the tuning level")
     add("--work", type=Path, metavar="FOLDER", help="where exports are kept; by default they are deleted")
     add("--cache", type=Path, help="a timing cache; default: the user's")
+    add("--profile", type=int, default=0, metavar="N", help="profile every workload, and print N rows a route")
     add("--jobs", type=int, help="workers at once, two for each workload; default: all on the GPU, 1 on the CPU")
     add("--time-limit", type=float, default=900, metavar="SECONDS", help="for a workload's export and builds")
     add("--timing-limit", type=float, default=600, metavar="SECONDS", help="for its timing")
@@ -64,7 +66,11 @@ def main() -> int:
         for (worker, name), figures in results.items():
             if worker == "routes" and name not in verdicts:
                 verdicts[name] = passes(name, figures, settings.device == "cuda")
-                print(json.dumps({"name": name, **figures, "passed": verdicts[name]}), flush=True)
+                profiles = figures.pop("profiles", {})
+                print(json.dumps({"name": name, **figures, "passed": verdicts[name]}))
+                for route, profile in profiles.items():
+                    print_profile(f"{name} ({route})", profile, settings.profile or _PROFILE_ROWS)
+                sys.stdout.flush()
 
     tasks = [(worker, name) for name in names for worker in ("export", "routes")]
     with tempfile.TemporaryDirectory() as folder:

@@ -5,6 +5,7 @@ import logging.handlers
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from models.published import PRECISION
@@ -19,6 +20,7 @@ from bench.workers import READY
 
 MIX_TYPES = ("swinir", "hat", "raft")  # they make masks or coordinates in fp32, and need autocast
 UNCAPTURED = ("raft",)  # it copies from the host in each call
+RATIO_MAX = 1.05
 
 
 def _compile(call: Callable[[], torch.Tensor]) -> tuple[torch.Tensor, list[str]]:
@@ -35,6 +37,14 @@ def _best_ms(calls: Sequence[Callable[[], object]], on_gpu: bool) -> list[float]
     """Each call's lower median of two, taken in turn so that neither always meets the warmer card."""
     rounds = [[timing.median_ms(call, on_gpu, 15 if on_gpu else 2) for call in calls] for _ in range(2)]
     return list(map(min, *rounds))
+
+
+def _profile(call: Callable[[], object]) -> dict[str, Any]:
+    """One profile of every engine that the call runs."""
+    with mock.patch.object(ingot.Engine, "run", autospec=True, side_effect=ingot.Engine.run) as run:
+        call()
+    profiles = [ingot.Engine.profile(*each.args) for each in run.call_args_list]
+    return profiles[0] | {"steps": [step for profile in profiles for step in profile["steps"]]}
 
 
 def run_export(name: str, settings: Any) -> Iterator[Any]:
@@ -86,4 +96,8 @@ def run_routes(name: str, settings: Any) -> Iterator[Any]:
 
     yield {"stage": "timing"}
     yield READY
-    yield dict(zip(("backend_ms", "onnx_ms"), _best_ms(calls, on_gpu), strict=True))
+    backend_ms, onnx_ms = _best_ms(calls, on_gpu)
+    yield {"backend_ms": backend_ms, "onnx_ms": onnx_ms}
+    if settings.profile or (on_gpu and backend_ms > RATIO_MAX * onnx_ms):
+        yield {"stage": "profiling"}
+        yield {"profiles": {"backend": _profile(lambda: call(fast)), "onnx": engine.profile(given)}}
