@@ -4,6 +4,7 @@
 
 #include "base/arith.h"
 #include "base/thread.h"
+#include "tune/runs.h"
 
 enum {
     /* With fewer steps, a run's time is mostly the host's. */
@@ -80,7 +81,9 @@ static status prepare_challenger(end_to_end *r, const shortlist *of, const final
         if (r->shortlists[i] != of)
             continue;
         const step *s = r->holder.launches[i]->step;
-        TRY(launch_create(r->how, s, &entrant->choice, &r->challenger.launches[i]));
+        TRY(entrant->choice.tactic == &unfused_tactic
+                ? unfused_launch_create(r->chooser, r->how, s, &r->challenger.launches[i])
+                : launch_create(r->how, s, &entrant->choice, &r->challenger.launches[i]));
         if (r->challenger.launches[i]->workspace_bytes > r->plan.buffers[s->workspace].size_bytes)
             return status_make(INGOT_UNSUPPORTED, "its workspace differs from step to step");
     }
@@ -175,6 +178,17 @@ static bool is_worth_timing(const end_to_end *r, const table *shortlists) {
     return contested && known_us < RUN_MAX_US && r->plan.step_count >= STEPS_MIN;
 }
 
+/* Any run of steps may be tried unfused, so what passes between its parts gets memory, and they share its workspace. */
+static status assign_memory(plan *p) {
+    for (size_t i = 0; i < p->step_count; i++)
+        p->steps[i].private_count = 0;
+    TRY(plan_assign_memory(p));
+    for (const step *s = p->steps; s < p->steps + p->step_count; s++)
+        for (int i = 0; i < s->part_count; i++)
+            p->buffers[s->parts[i].workspace].offset_bytes = p->buffers[s->workspace].offset_bytes;
+    return NULL;
+}
+
 static status time_whole_runs(end_to_end *r, trial *t, const table *shortlists) {
     plan *p = &r->plan;
     if (!is_worth_timing(r, shortlists))
@@ -184,6 +198,9 @@ static status time_whole_runs(end_to_end *r, trial *t, const table *shortlists) 
     TRY_ALLOC(r->shortlists = ARENA_NEW(r->how->arena, shortlist *, p->step_count));
     for (size_t i = 0; i < p->step_count; i++)
         if ((r->shortlists[i] = table_get(shortlists, choice_key(r->chooser, &p->steps[i]))))
+            r->shortlists[i]->step_count = 0;
+    for (size_t i = 0; i < p->step_count; i++)
+        if (r->shortlists[i])
             r->shortlists[i]->step_count++;
     TRY(r->backend->compile(r->how->device, r->chooser->reporter));
     for (size_t i = 0; i < p->step_count; i++) {
@@ -193,7 +210,7 @@ static status time_whole_runs(end_to_end *r, trial *t, const table *shortlists) 
         for (int k = 0; r->shortlists[i] && k < r->shortlists[i]->count; k++)
             workspace->size_bytes = max_i64(workspace->size_bytes, r->shortlists[i]->finalists[k].workspace_bytes);
     }
-    TRY(plan_assign_memory(p));
+    TRY(assign_memory(p));
     TRY(trial_begin_plan(t, p, &r->where));
     TRY_ALLOC(r->challenger.launches = arena_copy(r->how->arena, r->holder.launches, p->step_count * sizeof(launch *)));
     return hold_challenges(r);

@@ -271,8 +271,7 @@ static status decide_contest(tuning *t, contest *c) {
         return settle_for_host(t, c);
     report_times(t, c, winner);
     t->tuner->chosen_count++;
-    if (c->step->kind != STEP_RUN)
-        TRY(keep_finalists(t, c, winner));
+    TRY(keep_finalists(t, c, winner));
     return choice_put(t->tuner->timings, timing_key(t, c->step), &winner->choice);
 }
 
@@ -365,22 +364,30 @@ static status record_winners(tuning *t, const chooser *by) {
     }
 }
 
-static status keep_winners_of_whole_runs(tuning *t) {
+static status keep_winners_of_whole_runs(tuning *t, bool *any_unfused) {
     TRY(end_to_end_tune(&t->draft, &t->how, t->trial, &t->shortlists));
-    for (size_t i = 0; i < t->how.plan->step_count; i++) {
-        const step *s = &t->how.plan->steps[i];
+    for (size_t i = 0; i < t->problems.count; i++) {
+        const step *s = t->problems.items[i];
         const shortlist *decided = table_get(&t->shortlists, choice_key(&t->draft, s));
-        if (decided && decided->timed_in_run)
-            TRY(choice_put(t->tuner->timings, timing_key(t, s), &decided->finalists[0].choice));
+        if (!decided || !decided->timed_in_run)
+            continue;
+        const choice *winner = &decided->finalists[0].choice;
+        *any_unfused |= winner->tactic == &unfused_tactic;
+        TRY(choice_put(t->tuner->timings, timing_key(t, s), winner));
+        TRY(choice_put(t->draft.cache, choice_key(&t->draft, s), winner));
     }
-    return NULL;
+    return record_winners(t, &t->draft);
 }
 
 /* Only on a GPU: a CPU's times vary by more than there is to gain. */
 static status time_whole_runs(tuning *t) {
     if (t->tuner->level < END_TO_END_LEVEL || !t->shortlists.count || !t->how.device->target.overlaps_steps)
         return NULL;
-    status failure = keep_winners_of_whole_runs(t);
+    bool any_unfused = false;
+    status failure = keep_winners_of_whole_runs(t, &any_unfused);
+    /* A run of steps that is better unfused brings its parts into the plan, so they then have their turn. */
+    if (!failure && any_unfused)
+        failure = keep_winners_of_whole_runs(t, &any_unfused);
     if (ingot_status_code(failure) != INGOT_UNSUPPORTED)
         return failure;
     /* Some step's kernel does not compile. The winners of the single steps stand. */
