@@ -121,6 +121,14 @@ static void add_others(probes *p) {
         add(p, ir_unary(g, OP_EXP, input(p, INGOT_FLOAT32, SHAPE(100 + i))));
 }
 
+/* Each head's halves change places after its norm, as in a rotary embedding. */
+static void add_rotated_norm(probes *p) {
+    graph *g = p->g;
+    node *x = ir_norm(g, input(p, INGOT_FLOAT16, SHAPE(301, 3, 64)), 1 << 2, false, 1e-5);
+    node *halves[] = {ir_slice_axis(g, x, 2, 32, 32, 1), ir_slice_axis(g, x, 2, 0, 32, 1)};
+    add(p, ir_binary(g, OP_SUB, x, ir_concat(g, halves, 2, 2)));
+}
+
 /* Large enough for the planner to split the norm, so that both convolutions can take a part of it. */
 static void add_normed_convs(probes *p) {
     graph *g = p->g;
@@ -208,6 +216,7 @@ static status survey_probes(checking *c) {
     add_narrow_convs(&p);
     add_projected_windows(&p);
     add_others(&p);
+    add_rotated_norm(&p);
     add_normed_convs(&p);
     add_detection(&p);
     add_signals(&p);

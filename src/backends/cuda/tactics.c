@@ -30,6 +30,7 @@ const tactic *const cuda_tactics[] = {
     &map_tactic,
     &group_norm_tactic,
     &row_resident_tactic,
+    &row_map_tactic,
     &row_streaming_tactic,
     &top_k_tactic,
     &along_axis_tactic,

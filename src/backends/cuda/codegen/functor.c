@@ -68,7 +68,8 @@ static bool reads_pairs(const functor *s, const instruction *load) {
     int apart = pair_step(s, load);
     return load->operands[1] == NO_OPERAND && parities_read(s, load) > 0 &&
            access_is_paired(s->g->program, &load->at, apart, s->lanes) &&
-           s->g->to->with->plan->buffers[load->buffer].size_bytes % (apart * dtype_size(load->stored)) == 0;
+           (load->buffer == IN_TEAM_MEMORY ||
+            s->g->to->with->plan->buffers[load->buffer].size_bytes % (apart * dtype_size(load->stored)) == 0);
 }
 
 /* ---- Any lanes ---- */

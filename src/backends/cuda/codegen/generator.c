@@ -57,7 +57,10 @@ static void print_strides(generator *g, const affine *at) {
 /* at_N: a pointer to the element for a load or the store, and the index itself otherwise. */
 static void print_access(generator *g, int id, const affine *at, int in_buffer, dtype stored) {
     text_print(&g->text, "INLINE auto at_%d(const Arguments &a, const Point &p) { return ", id);
-    if (stored)
+    if (stored && in_buffer == IN_TEAM_MEMORY)
+        text_print(&g->text, "(%s *)team_memory(a) + (Index(a.numbers[%d])", cuda_stored_type(stored),
+                   generator_add_number(g, at->offset));
+    else if (stored)
         text_print(&g->text, "(%s *)a.pointers[%d] + (0", cuda_stored_type(stored),
                    add_pointer(g, (location){in_buffer, at->offset * dtype_size(stored)}));
     else
@@ -169,6 +172,13 @@ bool access_is_paired(const program *p, const affine *at, int apart, int lanes) 
     for (int n = 0; n < inner - 1; n++)
         aligned &= at->strides[n] % span == 0;
     return aligned;
+}
+
+bool program_stores_pairs(const program *p) {
+    int inner = p->loop_count - 1;
+    return inner > 0 && p->loops[inner].size == 2 && p->loops[inner - 1].size % (LANES_MAX / 2) == 0 &&
+           dtype_is_half(p->store.stored) && p->store.at.strides[inner] == 1 &&
+           access_is_paired(p, &p->store.at, 2, LANES_MAX);
 }
 
 int program_lanes(const program *p, const affine *at, int along) {

@@ -11,6 +11,9 @@ typedef uint32_t loop_set;
 
 enum { GENERATOR_POINTER_MAX = ACCESS_MAX + 5, GENERATOR_NUMBER_MAX = 512 - GENERATOR_POINTER_MAX, LANES_MAX = 8 };
 
+/* As an instruction's buffer: the shared memory of the threads that work on one row. The kernel defines team_memory. */
+enum { IN_TEAM_MEMORY = -3 };
+
 typedef struct generator {
     sequence *to;
     const program *program;
@@ -65,5 +68,7 @@ int64_t access_points(const program *p, const affine *at);
 bool access_is_vector(const program *p, const affine *at, int along, int lanes);
 /* Whether an access along the last two loops, whose pairs lie this far `apart`, has aligned vectors of them. */
 bool access_is_paired(const program *p, const affine *at, int apart, int lanes);
+/* Whether the last loop has size 2, and a vector of LANES_MAX can run along the one before it too. */
+bool program_stores_pairs(const program *p);
 /* The most lanes that suit an access, where each of the program's vectors should fill at least 16 bytes. */
 int program_lanes(const program *p, const affine *at, int along);

@@ -23,6 +23,9 @@ struct Point {
     }
 };
 
+// Defined by a kernel whose program has accesses IN_TEAM_MEMORY.
+INLINE char *team_memory(const Arguments &a);
+
 // For a functor that does not use the row primitive.
 #define NO_ROW ((const float *)nullptr)
 

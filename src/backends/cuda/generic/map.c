@@ -26,14 +26,6 @@ static int vector_lanes(const program *p) {
     return part_filled && !short_loop ? 1 : lanes;
 }
 
-/* Whether the last loop has size 2, and a vector can run along the one before it too. */
-static bool stores_pairs(const program *p) {
-    int inner = p->loop_count - 1;
-    return inner > 0 && p->loops[inner].size == 2 && p->loops[inner - 1].size % (LANES_MAX / 2) == 0 &&
-           dtype_is_half(p->store.stored) && p->store.at.strides[inner] == 1 &&
-           access_is_paired(p, &p->store.at, 2, LANES_MAX);
-}
-
 /* Whether a load of a good part of the points has this property along the loop: it repeats, or else it skips. */
 static bool large_load_along(const program *p, int along, bool repeats) {
     for (const instruction *i = p->instructions; i < p->instructions + p->instruction_count; i++)
@@ -115,7 +107,7 @@ static status build_vectors(sequence *to, const step *s, const char *config) {
         return unsuited("not an elementwise step");
     const program *p = &s->program;
     int lanes = config_setting(config, "scalar", 0) ? 1 : vector_lanes(p);
-    if (config_setting(config, "pairs", 0) && stores_pairs(p))
+    if (config_setting(config, "pairs", 0) && program_stores_pairs(p))
         lanes = LANES_MAX;
     bool bundles = config_setting(config, "bundles", 0), is_output = location_moves(to, (location){p->store.buffer, 0});
     table *notes = to->with->notes;
@@ -135,7 +127,7 @@ static void propose_vectors(const preparation *with, const step *s, candidates *
         return;
     const program *p = &s->program;
     int lanes = vector_lanes(p);
-    if (stores_pairs(p))
+    if (program_stores_pairs(p))
         candidates_add(out, "pairs=1");
     candidates_add(out, "scalar=0 bundles=0");
     if (program_points(p) < TUNED_POINTS_MIN)

@@ -113,7 +113,7 @@ static int64_t power_of_two_at_least(int64_t n) {
 }
 
 static int lanes_of(const row_loops *rows) {
-    return program_lanes(rows->program, rows->read, rows->inner);
+    return rows->in_pairs ? LANES_MAX : program_lanes(rows->program, rows->read, rows->inner);
 }
 
 static bool runs_along(const row_loops *rows) {
@@ -166,49 +166,70 @@ static int best_items(const preparation *with, const row_loops *rows, int except
     return best;
 }
 
-static status append_resident(sequence *to, const row_loops *rows, int items) {
+/* Returns the shared memory that each row needs. */
+static int64_t print_resident_functors(generator *g, const row_loops *rows, int lanes) {
+    const program *p = rows->program;
+    const instruction *second = program_second_store(p);
+    const int last = p->instruction_count - 1, second_id = second ? (int)(second - p->instructions) : 0;
+    g->approximate &= !second || second->kind == INSTRUCTION_SCALE_ROW || dtype_is_half(second->stored);
+    row_print_primitive(g, rows);
+    generator_functor_along(g, "Prologue", rows->row->operands[0], lanes, rows->kept_set);
+    generator_functor_along(g, "Epilogue", second ? second->operands[0] : last, lanes, rows->kept_set);
+    generator_store(g, lanes);
+    if (!second)
+        return 0;
+    if (second->kind == INSTRUCTION_SCALE_ROW) {
+        text_print(&g->text, "#define SCALE_AT at_%d\ntypedef %s Code;\n", second_id,
+                   cuda_stored_type(p->store.stored));
+        return 0;
+    }
+    const int64_t row_bytes = round_up(rows->row_length * dtype_size(second->stored), 16);
+    text_print(&g->text, "#define SHARED_AT at_%d\n", second_id);
+    generator_number(g, "row_bytes", row_bytes);
+    generator_functor_along(g, "Follower", last, lanes, 0);
+    return row_bytes;
+}
+
+status row_append_resident(sequence *to, const row_loops *rows, int items) {
     int team = resident_team(rows, items), lanes = lanes_of(rows);
     if (!team)
         return unsuited("the row does not fit in registers");
-    const program *p = rows->program;
+    const int block_rows = team <= 32 ? RESIDENT_THREADS / team : 1;
     generator g;
-    generator_open(&g, to, p, rows->inner);
+    generator_open(&g, to, rows->program, rows->inner - rows->in_pairs);
+    g.in_pairs = rows->in_pairs;
     generator_constant(&g, "THREADS", RESIDENT_THREADS_MAX);
     generator_constant(&g, "LANES", lanes);
     generator_constant(&g, "ITEMS", items);
     generator_number(&g, "team_size", team);
     generator_number(&g, "row_count", generator_locator(&g, "locate_row", rows->kept, rows->kept_count, lanes));
-    generator_number(&g, "item_count", generator_locator(&g, "locate_item", rows->reduced, rows->reduced_count, lanes));
-    row_print_primitive(&g, rows);
-    generator_functor_along(&g, "Prologue", rows->row->operands[0], lanes, rows->kept_set);
-    const instruction *scaling = program_second_store(p);
-    generator_functor_along(&g, "Epilogue", scaling ? scaling->operands[0] : p->instruction_count - 1, lanes,
-                            rows->kept_set);
-    if (scaling)
-        text_print(&g.text, "#define SCALE_AT at_%d\ntypedef %s Code;\n", (int)(scaling - p->instructions),
-                   cuda_stored_type(p->store.stored));
-    generator_store(&g, lanes);
+    generator_number(&g, "item_count",
+                     generator_locator(&g, "locate_item", rows->reduced, rows->reduced_count - rows->in_pairs, lanes));
+    g.shared_bytes = (int)(block_rows * print_resident_functors(&g, rows, lanes));
     TRY(generator_compile(&g, "generic/row_resident"));
-    int block_rows = team <= 32 ? RESIDENT_THREADS / team : 1;
     return generator_launch(&g, ceil_div(rows->row_count, block_rows), block_rows * team, 0);
 }
 
-static void propose_resident(const preparation *with, const step *s, candidates *out) {
-    if (s->kind != STEP_ROW)
-        return;
-    row_loops rows = row_loops_of(s, &s->program);
-    int best = best_items(with, &rows, 0), second = best_items(with, &rows, best);
+void row_propose_resident(const preparation *with, const row_loops *rows, candidates *out) {
+    int best = best_items(with, rows, 0), second = best_items(with, rows, best);
     if (best)
         candidates_add(out, "items=%d", best);
     if (second)
         candidates_add(out, "items=%d", second);
 }
 
+static void propose_resident(const preparation *with, const step *s, candidates *out) {
+    if (s->kind != STEP_ROW)
+        return;
+    row_loops rows = row_loops_of(s, &s->program);
+    row_propose_resident(with, &rows, out);
+}
+
 static status build_resident(sequence *to, const step *s, const char *config) {
     if (s->kind != STEP_ROW)
         return unsuited("not a row step");
     row_loops rows = row_loops_of(s, &s->program);
-    return append_resident(to, &rows, config_setting(config, "items", 0));
+    return row_append_resident(to, &rows, config_setting(config, "items", 0));
 }
 
 /* The threads that share a row: enough to fill the GPU, and along a row enough to read whole cache lines. */
@@ -282,5 +303,5 @@ status row_append_softmax(sequence *to, const step *softmax, bool zero_masked) {
     row_loops rows = row_loops_of(softmax, &softmax->program);
     rows.zero_masked = zero_masked;
     int items = best_items(to->with, &rows, 0);
-    return items ? append_resident(to, &rows, items) : append_streaming(to, &rows);
+    return items ? row_append_resident(to, &rows, items) : append_streaming(to, &rows);
 }

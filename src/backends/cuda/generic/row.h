@@ -21,6 +21,7 @@ typedef struct row_loops {
     int inner; /* the last of `order`; 0 if there are no loops */
     int64_t row_count, row_length;
     bool zero_masked;
+    bool in_pairs; /* as for a generator; only cuda.row_resident's kernel can */
 } row_loops;
 
 /* `p` is the step's program, or an equivalent. */
@@ -29,3 +30,8 @@ row_loops row_loops_of(const step *s, const program *p);
 void row_print_primitive(generator *g, const row_loops *rows);
 /* Defines the type `name`: that kind of reduction, over values of `type`. */
 void row_print_reduction(text *to, reduce_kind kind, const char *type, const char *name);
+
+/* The kernel of cuda.row_resident. In the program, an INSTRUCTION_STORE may put the row IN_TEAM_MEMORY, where the
+ * instructions after it load from. */
+void row_propose_resident(const preparation *with, const row_loops *rows, candidates *out);
+MUST_USE status row_append_resident(sequence *to, const row_loops *rows, int items);

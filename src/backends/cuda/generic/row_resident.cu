@@ -1,6 +1,7 @@
 // A norm or a softmax whose row fits in registers, so that it is read once. A team of threads takes a row, and each of
 // them ITEMS vectors of LANES values. Statistics are in the values' type, fp32 or fp64, and the variance takes two
 // passes. Where SCALE_AT is defined, the epilogue's row is then quantised to Code. Row is void if that is all.
+// Where SHARED_AT is, it goes to shared memory, from any part of which the Follower computes what is stored.
 using given::THREADS, given::LANES, given::ITEMS;
 static_assert(THREADS % 32 == 0 && ITEMS >= 1);
 
@@ -68,6 +69,13 @@ INLINE float scale_row(Value (&values)[ITEMS][LANES], const bool (&valid)[ITEMS]
     return scale;
 }
 
+#ifdef SHARED_AT
+INLINE char *team_memory(const Arguments &a) {
+    extern __shared__ __align__(16) char rows[];
+    return rows + threadIdx.x / (int)team_size(a) * (int)row_bytes(a);
+}
+#endif
+
 extern "C" __global__ void __launch_bounds__(THREADS) generic_row_resident(const Arguments a) {
     // With one vector to a thread the time is all latency, so the epilogue's loads go out beside the prologue's.
     constexpr bool EAGER = ITEMS == 1;
@@ -108,7 +116,22 @@ extern "C" __global__ void __launch_bounds__(THREADS) generic_row_resident(const
         if (!EAGER)
             Epilogue::hold(a, at[k], weights);
         Epilogue::evaluate(a, at[k], weights, late[k], values[k], results);
-#ifdef SCALE_AT
+#if defined SHARED_AT
+        if (valid[k])
+            store_pack<LANES>(SHARED_AT(a, at[k]), results);
+    }
+    if (team <= 32)
+        __syncwarp();
+    else
+        __syncthreads();
+    Follower::Value followed[ITEMS][LANES];
+#pragma unroll
+    for (int k = 0; k < ITEMS; k++)
+        compute<Follower>(a, at[k], NO_ROW, followed[k]);
+#pragma unroll
+    for (int k = 0; k < ITEMS; k++) {
+        const Follower::Value *results = followed[k];
+#elif defined SCALE_AT
 #pragma unroll
         for (int l = 0; l < LANES; l++)
             values[k][l] = results[l];
