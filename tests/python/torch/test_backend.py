@@ -10,6 +10,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import ingot
 
@@ -251,6 +252,31 @@ def test_an_attention_mask_that_hides_nothing_is_dropped(builds):
     planned_for_a_gpu(Attention(), torch.randn(3, 1, 2, 80, 16))
     steps = [step for step in builds[0].describe()["steps"] if step["primitive"] == "attention"]
     assert [len(step["inputs"]) for step in steps] == [3, 4]
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_masked_attention_stays_whole_where_pytorch_would_spell_it_out(autocast, device, builds):
+    def attend(x, bias):
+        masks = bias.mT, (bias[0, :, :1] > 0).expand(-1, 12)  # under the second, some queries see no key
+        return [F.scaled_dot_product_attention(x, x[:, :2], x[:, 2:], each, enable_gqa=True) for each in masks]
+
+    x, bias = torch.randn(2, 4, 12, 8, device=device), torch.randn(4, 12, 12, device=device)
+    exact = attend(x, bias)
+    with sdpa_kernel(SDPBackend.MATH), torch.autocast(device, torch.bfloat16, enabled=autocast):
+        found, expected = compiled(attend)(x, bias), attend(x, bias)
+    assert [(each.dtype, each.stride()) for each in found] == [(each.dtype, each.stride()) for each in expected]
+    torch.testing.assert_close(found, exact, rtol=0, atol=0.05 if autocast else 1e-4, check_dtype=False)
+    kinds = [step["primitive"] for step in builds[0].describe()["steps"]]
+    assert (kinds.count("attention"), kinds.count("softmax")) == (2, 0)
+
+
+def test_masked_attention_that_ingot_cannot_take_runs_in_pytorch(caplog):
+    def attend(x, mask):
+        return F.scaled_dot_product_attention(x.transpose(1, 2), x[:1].transpose(1, 2), x[1:].transpose(1, 2), mask)
+
+    x, mask = torch.randn(2, 6, 3, 8), torch.randn(6, 6)
+    torch.testing.assert_close(compiled(attend)(x, mask), attend(x, mask), check_stride=True)
+    assert "masked_attention (1)" in notices(caplog)[0]
 
 
 def test_gradients_run_in_pytorch(builds):

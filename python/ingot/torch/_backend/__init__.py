@@ -16,6 +16,7 @@ from torch._dynamo.backends.common import aot_autograd
 
 from ingot import _options
 from ingot._errors import Error
+from ingot.torch._backend.attention import keep_masked_attention_whole
 from ingot.torch._backend.operators import decompositions
 from ingot.torch._backend.programs import Programs
 from ingot.torch._backend.resizing import resize_in_two_passes
@@ -68,6 +69,7 @@ def compile_graph(
         _warn_of_gradients()
         return module.forward
     resize_in_two_passes(module)
+    keep_masked_attention_whole(module)
     compiler = aot_autograd(
         fw_compiler=_train_in_pytorch,
         inference_compiler=functools.partial(_infer, options),

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ingot.torch._backend.attention import MASKED_ATTENTION
 from ingot.torch._backend.builder import Builder, Value
 from ingot.torch._backend.table import require, row
 
@@ -72,6 +73,12 @@ def _flash_attention(g: Builder, *arguments: Any) -> str:
 def _biased_attention(g: Builder, *arguments: Any) -> str:
     mask, _, dropout, causal, *_, scale = arguments[3:]
     return _attend(g, arguments[:3], mask, dropout, causal, scale)
+
+
+@row(MASKED_ATTENTION)
+def _masked_attention(g: Builder, q: Value, k: Value, v: Value, mask: Value, scale: Any, *_: Any) -> str:
+    shape = (*q.shape[:3], k.shape[2])
+    return _attend(g, (q, k, v), Value(g.expand(mask, shape), mask.dtype, shape), 0, False, scale)
 
 
 def _norm_operands(g: Builder, x: Value, shape: Sequence[int], *parameters: tuple[Value | None, int]) -> list[str]:
