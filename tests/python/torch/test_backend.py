@@ -92,7 +92,7 @@ def layers(x, y, n):
         *(F.avg_pool2d(x, 3, 2, 1), F.max_pool2d(x, 2), F.adaptive_avg_pool2d(x, (3, 2))),
         *(F.instance_norm(x, weight=b), F.adaptive_avg_pool2d(x.contiguous(memory_format=torch.channels_last), 1)),
         F.scaled_dot_product_attention(x, y, x, n[:, :1, :, :6] > 6),  # some queries see no key
-        F.grid_sample(x, y[..., :2], align_corners=False),
+        *(F.grid_sample(x, y[..., :2], align_corners=aligns) for aligns in (False, True)),
         F.scaled_dot_product_attention(x, y, y, is_causal=True),
         F.scaled_dot_product_attention(x, y, x, n[:, :1, :, :6] > 3, scale=0.2),
         F.scaled_dot_product_attention(x, y[:, :2], x[:, :2], enable_gqa=True),

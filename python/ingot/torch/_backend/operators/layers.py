@@ -169,3 +169,9 @@ def _grid_sample(g: Builder, x: Value, grid: Value, mode: int, padding: int, ali
     require(mode == 0)
     padding_mode = ("zeros", "border", "reflection")[padding]
     return g.op("GridSample", x, grid, mode="linear", padding_mode=padding_mode, align_corners=int(aligns_corners))
+
+
+@row("cudnn_grid_sampler")
+def _cudnn_grid_sample(g: Builder, x: Value, grid: Value) -> str:
+    """What a GPU makes of bilinear sampling with zeros outside and aligned corners."""
+    return _grid_sample(g, x, grid, 0, 0, True)
