@@ -164,6 +164,12 @@ static void add_signals(probes *p) {
                       REDUCE_REPLACE));
 }
 
+static void add_low_rank_update(probes *p) {
+    node *matrix = input(p, INGOT_FLOAT16, SHAPE(70, 136)), *left = floats(p, SHAPE(70, 21));
+    node *right = floats(p, SHAPE(21, 136));
+    add(p, ir_low_rank_update(p->g, matrix, left, right, ir_float(p->g, INGOT_FLOAT32, 0.3)));
+}
+
 static void add_quantized(probes *p, const target *on) {
     graph *g = p->g;
     node *bytes = ir_cast(g, ir_with(g, OP_MUL, weights(p, INGOT_FLOAT32, SHAPE(96, 80)), 2048), INGOT_INT8);
@@ -220,6 +226,7 @@ static status survey_probes(checking *c) {
     add_normed_convs(&p);
     add_detection(&p);
     add_signals(&p);
+    add_low_rank_update(&p);
     add_quantized(&p, &r->device->target);
     for (dtype type = INGOT_DTYPE_NONE; r->device->target.quantizes_in_steps && (int)type < DTYPE_COUNT; type++)
         if (r->device->target.quantized_types & DTYPE_BIT(type) && !dtype_is_unsigned(type))

@@ -42,6 +42,7 @@ static const primitive primitives[PRIMITIVE_COUNT] = {
     ROW(ROI_ALIGN, "roi_align", DENSE, roi_align_reference),
     ROW(FOURIER, "fourier", DENSE, fourier_reference),
     ROW(RECURRENT, "recurrent", DENSE, recurrent_reference),
+    ROW(LOW_RANK_UPDATE, "low_rank_update", DENSE, low_rank_update_reference),
     ROW(LOOP, "loop", DENSE | PRIMITIVE_IS_CALL),
     ROW(CUSTOM, "custom", DENSE | PRIMITIVE_IS_CALL),
     ROW(RESULT, "result", DENSE),

@@ -100,6 +100,9 @@ typedef enum primitive_id {
     PRIMITIVE_PACKED_MATMUL,
     /* The 8-bit codes of each line along the last axis, which `softmax.axes` names, divided by its row_scale. */
     PRIMITIVE_QUANTIZE_ROWS,
+    /* (matrix [N, K], left [N, rank] and right [rank, K] of one type, an fp32 or fp64 scale of one element):
+     * matrix + scale * left right. */
+    PRIMITIVE_LOW_RANK_UPDATE,
     PRIMITIVE_COUNT
 } primitive_id;
 

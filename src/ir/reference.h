@@ -31,6 +31,7 @@ REFERENCE(sort_reference);
 REFERENCE(conv_reference);
 REFERENCE(matmul_reference);
 REFERENCE(packed_matmul_reference);
+REFERENCE(low_rank_update_reference);
 REFERENCE(attention_reference);
 REFERENCE(attention8_reference);
 REFERENCE(random_reference);

@@ -127,6 +127,15 @@ SAMPLE(matmul_sample) {
     return dot(a, b, inputs[0].shape.dims[last]);
 }
 
+REFERENCE(low_rank_update_reference) {
+    const double scale = ELEMENT(&inputs[3], 0).f;
+    FOR_EACH_POINT (at, &result->shape) {
+        const double term = matmul_sample(how, inputs + 1, 2, at);
+        tensor_set(result, at, (scalar){.f = tensor_get(inputs, at).f + scale * term});
+    }
+    return NULL;
+}
+
 REFERENCE(matmul_reference) {
     if (dtype_is_float(result->type) || input_count == QUANTIZED_OPERANDS)
         return sample_everywhere(PRIMITIVE_MATMUL, how, inputs, input_count, result, memory);

@@ -37,7 +37,7 @@ MUST_USE status rewrite_graph(graph *g, node **roots, size_t root_count, const p
 bool rewrite_is_shared(const rewriting *r, const node *n);
 
 extern const rewrite_pass cosine_scores_pass, recognise_windows_pass, move_rows_pass, gather_borders_pass,
-    widen_channels_pass, scaled_weights_pass, attention_masks_pass;
+    widen_channels_pass, scaled_weights_pass, attention_masks_pass, merge_adapters_pass;
 extern const rewrite_pass fold_quantized_pass, expand_quantized_pass, packed_matmuls_pass, quantize_layers_pass;
 extern const rewrite_pass recognise_functions_pass, recognise_attention_pass, shuffled_conv_pass,
     shape_convolutions_pass, upsampled_conv_pass, folded_conv_pass, widen_heads_pass, merge_matmuls_pass,

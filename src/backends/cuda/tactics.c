@@ -39,6 +39,7 @@ const tactic *const cuda_tactics[] = {
     &roi_align_tactic,
     &fourier_tactic,
     &recurrent_tactic,
+    &low_rank_update_tactic,
     &static_inputs_tactic,
     &cudnn_conv_tactic,
     &cublas_matmul_tactic,

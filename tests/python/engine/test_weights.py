@@ -242,3 +242,28 @@ def test_borrowing_is_stored_and_names_inputs():
     assert ingot.load(engine.to_bytes(), device="cpu").describe()["options"]["borrow"] == ["w", "b"]
     with pytest.raises(ingot.Error, match="borrow 'w' matches no input"):
         ingot.build(network(weights(0)), device="cpu", borrow="w")
+
+
+def adapted(rows, scale):
+    """A layer with a LoRA. `scale` is the type of its input, or None for a scale of 1."""
+    inputs = f"float16[{rows},4096] x, float16[4096,4096] w, float16[16,4096] wa, float16[4096,16] wb"
+    nodes = " ".join(f"t{name} = Transpose({name})" for name in ("w", "wa", "wb"))
+    nodes += " p = MatMul(x, tw)  a = MatMul(x, twa)  b = MatMul(a, twb)"
+    scaled = "f = Cast<to=1>(b)  s = Cast<to=1>(ws)  m = Mul(f, s)  h = Cast<to=10>(m)" if scale else "h = Identity(b)"
+    inputs += f", {scale} ws" if scale else ""
+    return model_bytes(f"({inputs}) => (float16[] y) {{ {nodes}  {scaled}  y = Add(p, h) }}")
+
+
+def test_the_first_change_of_an_adapters_scale_compiles_no_kernel(tmp_path):
+    def compiles(model):
+        phases = set()
+        options = {"borrow": "w*", "cache": tmp_path / "cache", "progress": lambda phase, *_: phases.add(phase)}
+        ingot.build(model, device="cuda", arch="sm_90", **options)
+        return "compiling kernels" in phases
+
+    assert [compiles(adapted(4096, scale)) for scale in (None, "double")] == [True, False]
+
+
+def test_an_adapter_stays_apart_from_a_matrix_that_is_much_larger_than_its_rows():
+    engine = ingot.build(adapted(4, None), device="reference", borrow="w*", level=0)
+    assert [step["primitive"] for step in engine.describe()["steps"]].count("matmul") == 3

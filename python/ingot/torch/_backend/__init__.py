@@ -9,7 +9,6 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import torch
 from functorch.compile import make_boxed_func  # type: ignore[import-untyped]
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
@@ -20,9 +19,9 @@ from ingot.torch._backend.attention import keep_masked_attention_whole
 from ingot.torch._backend.operators import decompositions
 from ingot.torch._backend.programs import Programs
 from ingot.torch._backend.resizing import resize_in_two_passes
-from ingot.torch._backend.segment import IS_WEIGHT
 from ingot.torch._backend.simplify import upsample_without_widening
 from ingot.torch._backend.tracing import compare_tensors_with_text
+from ingot.torch._backend.weights import mark_weights
 
 compare_tensors_with_text()  # PyTorch imports this package before it traces
 
@@ -47,10 +46,7 @@ def _train_in_pytorch(module: fx.GraphModule, example_inputs: Sequence[Any]) -> 
 
 
 def _infer(options: Mapping[str, Any], module: fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
-    arguments = module.graph.find_nodes(op="placeholder")
-    found = torch._guards.TracingContext.get().fw_metadata
-    for position in found.static_input_indices if found else ():
-        arguments[position].meta[IS_WEIGHT] = True
+    mark_weights(module.graph)
     upsample_without_widening(module.graph)
     return make_boxed_func(Programs(module, options).run)
 

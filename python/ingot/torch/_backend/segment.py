@@ -12,8 +12,7 @@ from ingot._engine import Engine, build
 from ingot.torch._backend.builder import HALVES, Builder, Node, UnsupportedError, Value, serialize
 from ingot.torch._backend.partition import repeats_for
 from ingot.torch._backend.translation import Translation, example
-
-IS_WEIGHT = "ingot_is_weight"  # in the `meta` of a graph's parameters and buffers
+from ingot.torch._backend.weights import IS_WEIGHT
 
 _PRODUCTS = ("Attention", "Conv", "ConvTranspose", "MatMul")
 
