@@ -276,6 +276,9 @@ static void share_heads(graph *g, node **k, node **v) {
 
 static node *build_attention(attention *a, node *v) {
     graph *g = a->g;
+    /* PyTorch's tracer widens the values to meet an fp32 mask, though the scores have 16 bits. */
+    if (match_upcast(v) && v->inputs[0]->type == a->product->type && dtype_is_half(a->product->type))
+        v = v->inputs[0];
     node *q = bare_operand(a, a->product->inputs[0], v->type, 0), *bias = take_bias(a);
     node *k = transpose_matrices(g, bare_operand(a, a->product->inputs[1], v->type, 0));
     node *scales = a->chain_count ? head_scales(a->chain[a->chain_count - 1]) : NULL;

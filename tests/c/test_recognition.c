@@ -230,6 +230,12 @@ GRAPH_TEST(attention_sees_through_casts) {
     node *weights = ir_softmax(g, ir_matmul(g, wide, transposed(g, wide)), 8, false);
     assert_becomes(ir_matmul(g, ir_cast(g, weights, INGOT_FLOAT16), x),
                    ir_attention(g, x, x, x, false, NULL, &(attention_attributes){1}));
+    /* Values that were widened are read as they are only if the scores have 16 bits too. */
+    assert_becomes(ir_matmul(g, weights, wide),
+                   ir_attention(g, wide, wide, wide, false, NULL, &(attention_attributes){1}));
+    weights = ir_softmax(g, ir_cast(g, ir_matmul(g, x, transposed(g, x)), INGOT_FLOAT32), 8, false);
+    assert_becomes(ir_matmul(g, weights, wide),
+                   ir_cast(g, ir_attention(g, x, x, x, false, NULL, &(attention_attributes){1}), INGOT_FLOAT32));
 }
 
 int main(void) {

@@ -30,6 +30,15 @@ def _rms_norm(
     return (x if weight is None else x * weight).to(input.dtype)
 
 
+def _attention(query: torch.Tensor, *args: Any, scale: float | None = None, **kwargs: Any) -> torch.Tensor:
+    """In 16 bits the exporter rounds the scale, which doubles the error, and a causal mask makes its result fp32."""
+    if query.dtype.itemsize > 2:
+        return functional.scaled_dot_product_attention(query, *args, scale=scale, **kwargs)
+    scaled = (query.float() * (query.size(-1) ** -0.5 if scale is None else scale)).to(query.dtype)
+    result = functional.scaled_dot_product_attention(scaled, *args, scale=1.0, **kwargs)
+    return result.to(result.dtype)
+
+
 def _repeats_pixels(kwargs: dict[str, Any]) -> bool:
     """Then "nearest-exact" and "nearest" agree."""
     factors = tree_leaves(kwargs.get("scale_factor"))
@@ -56,6 +65,8 @@ class TracerMode(TorchFunctionMode):
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
         if func in (functional.rms_norm, torch.rms_norm):
             func = _rms_norm
+        elif func is functional.scaled_dot_product_attention:
+            func = _attention
         elif func is functional.interpolate and _repeats_pixels(kwargs):
             kwargs = kwargs | {"mode": "nearest"}
         read = _tensors(() if name in _SIZES else args[:1] if name in _CONVERSIONS else (args, kwargs))

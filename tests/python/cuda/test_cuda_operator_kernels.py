@@ -48,6 +48,17 @@ def test_operator_has_a_kernel(name, arch):
     assert not any(step["on_host"] for step in steps)
 
 
+def test_a_cache_is_updated_on_the_gpu():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 24]>
+        g (float[1,2,1,8] x, float[1,2,4096,8] cache, int64[1] at) => (float[1,2,4096,8] all, float[1,1,1,1] y) {
+            all = TensorScatter(cache, x, at)
+            y = ReduceSum(all)
+        }""")
+    engine = ingot.build(model.SerializeToString(), device="cuda", arch="sm_90")
+    assert not any(step["on_host"] for step in engine.describe()["steps"])
+    assert b"generic_copy_unless_same" in engine.to_bytes()
+
+
 @pytest.mark.parametrize("kind", ["int8", "int32", "int64", "uint64"])
 def test_a_floored_division_compiles(kind, tmp_path):
     """In a process of its own, because the fault is a compilation that never ends."""

@@ -317,3 +317,14 @@ def test_weights_are_shared_and_masks_are_freed_over_many_shapes(device, count):
     # The 64 plans that remain are those of the smallest shapes, with a mask each, perhaps packed a second time.
     assert engine.describe()["constant_bytes"] <= at_rest + 2 * sum(4 * (n + 32) ** 2 for n in range(2, 66))
     assert engine.memory_bytes < 4 << 20
+
+
+def test_the_arena_is_no_larger_than_what_is_alive_at_once():
+    """Placed largest first, the two narrow values would both lie above the wide ones."""
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+        g (float[65536,8] x, float[8,24] p, float[24,16] q, float[16,16] r, float[16,24] s, float[24,8] t)
+        => (float[65536,8] y) {
+            a = MatMul(x, p)  b = MatMul(a, q)  c = MatMul(b, r)  d = MatMul(c, s)  y = MatMul(d, t)
+        }""")
+    engine = ingot.build(model.SerializeToString(), device="reference")
+    assert engine.describe()["arena_bytes"] == 65536 * (24 + 16) * 4

@@ -169,3 +169,18 @@ def test_command_names_what_is_wrong(arguments, status, message, project, comman
     torch.save({"model.linear.bias": torch.ones(3)}, "foreign.pt")
     assert message in command(*arguments, status=status)
     assert not (tmp_path / "out/net.onnx").exists()
+
+
+@pytest.mark.parametrize("options", [{"is_causal": True}, {"scale": 0.3}])
+def test_attention_in_16_bits_keeps_its_type_and_its_exact_scale(options, tmp_path):
+    class Attention(torch.nn.Module):
+        def forward(self, x):
+            return torch.nn.functional.scaled_dot_product_attention(query=x[0], key=x[1], value=x[2], **options)
+
+    x = torch.randn(3, 1, 2, 40, 128, generator=torch.Generator().manual_seed(0)).half()
+    path = ingot.torch.export(Attention(), {"x": x}, tmp_path / "attention.onnx")
+    engine = ingot.build(path, device="reference", arch="sm_90")
+    assert [step["primitive"] for step in engine.describe()["steps"]] == ["attention"]
+    found, expected = engine.run({"x": x})["output"], Attention()(x.float())
+    assert found.dtype == torch.float16
+    assert (found - expected).norm() < 1.1 * (expected.half() - expected).norm()

@@ -1,4 +1,5 @@
 // Copies `count` bytes from pointer 1 to pointer 0, which are multiples of 16, unless the two are one place.
+#include "codegen/common.cuh"
 #include "generic/strided_arguments.h"
 
 extern "C" __global__ void __launch_bounds__(STRIDED_THREADS)
