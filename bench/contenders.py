@@ -204,7 +204,7 @@ def _time_in_pytorch(calls, runs):
         del graph
 
 
-def run_torch(name, settings):
+def run_torch(name, settings, convert=lambda model: None):
     """Channels-last, cuDNN autotuned and first for attention, as a CUDA graph; eager, then compiled and frozen."""
     from torch._inductor import config
 
@@ -217,6 +217,7 @@ def run_torch(name, settings):
     with sharing(seat):
         expected = reference.run(inputs)
         model = reference.model.to("cuda", DTYPES[precision])
+        convert(model)
         for parameter in model.parameters():
             parameter.data = timing.channels_last(parameter.data)
     allow_tf32(precision == "tf32")

@@ -7,6 +7,7 @@ from fp32 over 1.25 times as far as its recipe does when PyTorch simulates it.
 import argparse
 import json
 import math
+import os
 import signal
 import sys
 from pathlib import Path
@@ -23,17 +24,23 @@ def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench.fp8", description=__doc__)
     add = parser.add_argument
     add("names", nargs="*", metavar="WORKLOAD", help=f"default: {', '.join(NAMES)}")
-    add("--precision", choices=("fp8", "int8"), default="fp8", help="int8 is held to the error of FP8's recipe")
+    held = "int8 is held to the error of FP8's recipe"
+    add("--precision", dest="eight_bits", choices=("fp8", "int8"), default="fp8", help=held)
     add("--no-torch", action="store_true", help="time Ingot alone")
     add("--profile", type=int, nargs="?", const=40, metavar="ROWS", help="print Ingot's time by distinct problem")
     add("--json", type=Path, metavar="FILE", help="write all figures there")
     add("--work", type=Path, default=BUILD / "exports", metavar="FOLDER", help="where exports and kernels are kept")
     add("--jobs", type=int, default=16, help="workers at once")
-    add("--time-limit", type=float, default=900, metavar="SECONDS", help="for a worker's export and compilation")
-    add("--timing-limit", type=float, default=300, metavar="SECONDS", help="for its tuning and timing")
+    add("--time-limit", type=float, default=900, metavar="SECONDS", help="for a worker's export and build")
+    add("--timing-limit", type=float, default=60, metavar="SECONDS", help="for its timing")
+    parser.set_defaults(device="cuda", size="full", shape="opt", precision=None, no_compile=False, runs=30)
     settings = parser.parse_args()
     settings.names, settings.work = settings.names or NAMES, settings.work.resolve()
     return settings
+
+
+def _best_ms(figures: dict[str, float]) -> float:
+    return min((figures[key] for key in ("ms", "eager_ms", "compiled_ms") if key in figures), default=math.nan)
 
 
 def main() -> int:
@@ -41,6 +48,8 @@ def main() -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     peers = () if settings.no_torch else ("torch", "torch_fp8")
     tasks = [(each, name) for name in settings.names for each in ("ingot", *peers[: 1 + (name in TRANSFORMERS)])]
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(settings.work / "inductor"))
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
     results = run_all(tasks, settings, "bench.fp8_contenders")
     if settings.json:
         settings.json.write_text(json.dumps({" ".join(task): figures for task, figures in results.items()}))
@@ -51,9 +60,7 @@ def main() -> int:
     print(f"\n| Workload | Ingot, ms | PyTorch, ms | Ratio | PyTorch in FP8, ms | Error | Simulated |\n{'| --- ' * 7}|")
     sound = True
     for name in settings.names:
-        ours, half, fp8 = (
-            results.get((each, name), {}).get("ms", math.nan) for each in ("ingot", "torch", "torch_fp8")
-        )
+        ours, half, fp8 = (_best_ms(results.get((each, name), {})) for each in ("ingot", "torch", "torch_fp8"))
         error, simulated = (results["ingot", name].get(key, math.nan) for key in ("error", "simulated_error"))
         row = f"| `{name}` | {ours:.3g} | {half:.3g} | {half / ours:.2f} | {fp8:.3g} | {error:.2e} | {simulated:.2e} |"
         print(row.replace(" nan ", " "))

@@ -1,7 +1,5 @@
 """The workers of bench.fp8."""
 
-import os
-import time
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -9,16 +7,15 @@ from typing import Any
 import torch
 from models.published import MODELS, PRECISION
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves
 
 import ingot.torch
-from bench import fp8_recipe, timing
+from bench import contenders, fp8_recipe, timing
 from bench.fp8 import TRANSFORMERS
 from bench.reference import DTYPES, Reference, allow_tf32, cast, relative_error, workload
+from bench.turns import Turn
 from bench.workers import READY
 
-RUNS = 20
 MEMORY_SHARE = 0.2  # of the card, for one worker's PyTorch; cuDNN would otherwise take most of it as workspace
 
 
@@ -45,28 +42,24 @@ def run_ingot(name: str, settings: Any) -> Iterator[Any]:
     yield {"stage": "exporting"}
     model, inputs, half = _make(name)
     path = ingot.torch.export(model, tuple(inputs.values()), settings.work / name / "model.onnx", input_names=[*inputs])
-    torch.cuda.empty_cache()
     yield {"stage": "simulating"}
-    expected = _joined(model(*inputs.values()))
-    model, inputs = model.to(DTYPES[half]), cast(inputs, half)
-    simulated = _joined(fp8_recipe.simulate(lambda: model(*inputs.values())))
-    yield {"stage": "compiling", "simulated_error": relative_error(simulated, expected)}
-    model.to("meta")
-    torch.cuda.empty_cache()
+    with contenders.sharing(settings.seat):
+        expected = _joined(model(*inputs.values()))
+        model, inputs = model.to(DTYPES[half]), cast(inputs, half)
+        simulated = _joined(fp8_recipe.simulate(lambda: model(*inputs.values())))
+        yield {"stage": "building", "simulated_error": relative_error(simulated, expected)}
+        model.to("meta")
 
     mirrored = {key: x.flip(-1) if x.ndim > 2 else x for key, x in inputs.items()}
-    options = {"precision": f"{settings.precision}+{half}", "io_type": half, "cache": path.with_suffix(".cache")}
+    options = {"precision": f"{settings.eight_bits}+{half}", "io_type": half, "cache": path.with_suffix(".cache")}
     options |= {"device": "cuda", "samples": [] if name in TRANSFORMERS else [mirrored]}
-    # Timings are kept apart by their workspace limit, so this build leaves the next one only its kernels.
-    ingot.build(path, workspace="1T", **options)
-    yield {"stage": "tuning"}
-    yield READY
-    start = time.perf_counter()
-    engine = ingot.build(path, **options)
+    with settings.seat.holding(Turn.NONE):
+        engine = ingot.build(path, progress=contenders.tuning_alone(settings.seat), **options)
     inputs = {each.name: inputs[each.name] for each in engine.inputs}
-    yield {"stage": "timing", "tuning_s": time.perf_counter() - start}
+    yield {"stage": "timing"}
+    yield READY
     yield {"error": relative_error(_joined([*engine.run(inputs).values()]), expected)}
-    yield {"ms": timing.median_ms(lambda: engine.run(inputs), True, RUNS)}
+    yield {"ms": timing.median_ms(lambda: engine.run(inputs), True, settings.runs)}
     if settings.profile:
         yield {"profile": engine.profile(inputs)}
 
@@ -90,35 +83,14 @@ class _ScaledLinear(nn.Module):
         return y.unflatten(0, x.shape[:-1])
 
 
-def _time_in_pytorch(model: nn.Module, inputs: dict[str, Tensor], modes: tuple[str, ...], work: Any) -> Iterator[Any]:
-    """Channels-last, with cuDNN's attention first, frozen, and under a CUDA graph."""
-    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(work / "inductor"))
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
-    from torch._inductor import config
-
-    torch.backends.cudnn.benchmark = config.freezing = True
-    for parameter in model.parameters():
-        parameter.data = timing.channels_last(parameter.data)
-    arguments, graphs = [timing.channels_last(x) for x in inputs.values()], {}
-    kernels = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-    for mode in modes:
-        yield {"stage": f"preparing the {mode} model"}
-        runner = torch.compile(model) if mode == "compiled" else model
-        with sdpa_kernel(kernels, set_priority=True):
-            graphs[mode] = runner, timing.captured(lambda runner=runner: runner(*arguments))
-        torch.cuda.empty_cache()
-    yield READY
-    yield {"ms": min(timing.median_ms(graph.replay, True, RUNS) for _, graph in graphs.values())}
+def _scale_linear_layers(model: nn.Module) -> None:
+    for path, layer in list(model.named_modules()):
+        if isinstance(layer, nn.Linear) and "blocks." in path and "norm" not in path:
+            model.set_submodule(path, _ScaledLinear(layer))
 
 
-def run_torch(name: str, settings: Any) -> Iterator[Any]:
-    model, inputs, half = _make(name)
-    yield from _time_in_pytorch(model.to(DTYPES[half]), cast(inputs, half), ("eager", "compiled"), settings.work)
+run_torch = contenders.run_torch
 
 
 def run_torch_fp8(name: str, settings: Any) -> Iterator[Any]:
-    model, inputs, half = _make(name)
-    for path, layer in list(model.to(DTYPES[half]).named_modules()):
-        if isinstance(layer, nn.Linear) and "blocks." in path and "norm" not in path:
-            model.set_submodule(path, _ScaledLinear(layer))
-    yield from _time_in_pytorch(model, cast(inputs, half), ("compiled",), settings.work)
+    return run_torch(name, settings, _scale_linear_layers)
