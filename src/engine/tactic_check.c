@@ -170,6 +170,17 @@ static void add_low_rank_update(probes *p) {
     add(p, ir_low_rank_update(p->g, matrix, left, right, ir_float(p->g, INGOT_FLOAT32, 0.3)));
 }
 
+/* Small steps on borrowed weights, which go together, and a table of biases that is looked up. */
+static void add_borrowed(probes *p) {
+    graph *g = p->g;
+    node *filters = ir_borrowed_weights(g, p->input_count++, INGOT_FLOAT16, SHAPE(24, 5, 3, 3));
+    node *more = ir_borrowed_weights(g, p->input_count++, INGOT_FLOAT16, SHAPE(16, 24, 3, 3));
+    const conv_attributes how = {{1, 1}, {1, 1}, {1, 1}, {1, 1}, 1};
+    add(p, ir_conv(g, ir_conv(g, images(p, 5, 9, 11), filters, &how), more, &how));
+    node *rows = ir_broadcast(g, input(p, INGOT_INT64, SHAPE(200, 1)), SHAPE(200, 12));
+    add(p, ir_transpose(g, ir_gather(g, input(p, INGOT_FLOAT16, SHAPE(7, 12)), rows, 0), (int[]){1, 0}));
+}
+
 static void add_quantized(probes *p, const target *on) {
     graph *g = p->g;
     node *bytes = ir_cast(g, ir_with(g, OP_MUL, weights(p, INGOT_FLOAT32, SHAPE(96, 80)), 2048), INGOT_INT8);
@@ -227,6 +238,7 @@ static status survey_probes(checking *c) {
     add_detection(&p);
     add_signals(&p);
     add_low_rank_update(&p);
+    add_borrowed(&p);
     add_quantized(&p, &r->device->target);
     for (dtype type = INGOT_DTYPE_NONE; r->device->target.quantizes_in_steps && (int)type < DTYPE_COUNT; type++)
         if (r->device->target.quantized_types & DTYPE_BIT(type) && !dtype_is_unsigned(type))

@@ -9,6 +9,7 @@
 #include "passes/precision.h"
 
 enum { TERMS_MAX = 6, DEPTH_MAX = 10, SUMMARISED_KEYS_MIN = 4 * MASK_TILE, NARROWED_ELEMENTS_MIN = 1 << 22 };
+enum { BOUNDED_ELEMENTS_MAX = 1 << 15 };
 enum { BATCH, HEADS, QUERIES, KEYS };
 
 /* A table within this of zero cannot bring back a key that the mask hides. */
@@ -121,16 +122,33 @@ static bool split_fill(graph *g, node *bias, bias_parts *out) {
     return out->table && out->mask && out->table->shape.dims[HEADS] > out->mask->shape.dims[HEADS];
 }
 
+/* What holds all of the table's values and is cheap to bound, or NULL: a constant, or the few weights that it is looked
+ * up in. Each run bounds those, which is worth while only beside a mask that each run makes. */
+static node *table_values(const bias_parts *parts) {
+    node *n = parts->table;
+    if (!n || n->constant)
+        return n;
+    while (passes_terms(n))
+        n = n->inputs[0];
+    if (!node_is(n, PRIMITIVE_GATHER) || !n->inputs[0]->fixed || parts->mask->fixed)
+        return NULL;
+    for (n = n->inputs[0]; passes_terms(n) && !node_is(n, PRIMITIVE_SLICE);)
+        n = n->inputs[0];
+    return node_elements(n) <= BOUNDED_ELEMENTS_MAX ? n : NULL;
+}
+
 /* Where the mask leaves a key no weight. A finite one does so only beside a key of the same row that is sure to be
  * seen, since a row that is masked throughout weighs its keys evenly. */
 static node *hidden_keys(graph *g, const bias_parts *parts, bool causal) {
     node *mask = ir_cast(g, parts->mask, INGOT_FLOAT32), *hidden = ir_with(g, OP_EQUAL, mask, -INFINITY);
-    if (causal || parts->mask->shape.dims[KEYS] <= MASK_TILE || (parts->table && !parts->table->constant))
+    node *values = table_values(parts);
+    if (causal || parts->mask->shape.dims[KEYS] <= MASK_TILE || (parts->table && !values))
         return hidden;
     node *depth = ir_binary(g, OP_SUB, mask, ir_reduce(g, mask, 1u << KEYS, REDUCE_MAX));
     node *far_below = ir_with(g, OP_LESS, depth, MASKING_SCORE * 0.99);
-    if (parts->table) {
-        node *largest = ir_reduce(g, ir_unary(g, OP_ABS, parts->table), (1u << 4) - 1, REDUCE_MAX);
+    if (values) {
+        node *largest = ir_reduce(g, ir_unary(g, OP_ABS, values), (1u << values->shape.rank) - 1, REDUCE_MAX);
+        largest = ir_reshape(g, largest, SHAPE(1, 1, 1, 1));
         far_below = ir_binary(g, OP_AND, far_below, ir_with(g, OP_LESS, largest, MODEST_BIAS));
     }
     return ir_binary(g, OP_OR, hidden, far_below);

@@ -30,8 +30,10 @@ static shape widened_shape(const widening *w, const node *n) {
 
 static node *insert_zeros(const widening *w, node *n) {
     node *once = columns_of(node_unbroadcast(n)) == columns_of(n) ? node_unbroadcast(n) : n;
-    node *runs = ir_reshape(w->g, once, SHAPE(node_elements(once) / w->width, w->width));
-    runs = ir_pad(w->g, runs, ir_float(w->g, n->type, 0), (int64_t[]){0, 0}, (int64_t[]){0, w->wider - w->width});
+    /* The rows stay an axis of their own, as those of a transposed matrix cannot join the runs without a copy. */
+    const int64_t columns = columns_of(once), before[] = {0, 0, 0}, after[] = {0, 0, w->wider - w->width};
+    node *runs = ir_reshape(w->g, once, SHAPE(node_elements(once) / columns, columns / w->width, w->width));
+    runs = ir_pad(w->g, runs, ir_float(w->g, n->type, 0), before, after);
     return ir_broadcast(w->g, ir_reshape(w->g, runs, widened_shape(w, once)), widened_shape(w, n));
 }
 

@@ -38,6 +38,8 @@ static void choose_order(const planner *p, const node *root, const fusion *fused
                          int *order) {
     const program *body = &fused->program;
     const instruction *source = product ? NULL : widest_load(p, body);
+    /* A table that is looked up in borrowed weights is row-major, as it would be were they constant. */
+    source = source && source->index_stride && node_is_borrowed(root) ? NULL : source;
     int64_t keys[RANK_MAX], inner_key = 0;
     for (int axis = root->shape.rank - 1; axis >= 0; axis--) {
         int64_t outermost = 0;

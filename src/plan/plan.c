@@ -104,6 +104,13 @@ static status lay_out_shared_filters(planner *p, node *n) {
     return NULL;
 }
 
+/* A borrowed value for each channel that is reordered, as a bias is before a pixel shuffle. Once it has been copied, an
+ * epilogue reads it in whole vectors. */
+static bool is_shuffled_vector(const planner *p, const node *n) {
+    return node_is_borrowed(n) && node_is(n, PRIMITIVE_RESHAPE) && node_is(n->inputs[0], PRIMITIVE_TRANSPOSE) &&
+           p->options->target.lays_out_weights && n->shape.rank > 2 && n->shape.dims[1] == node_elements(n);
+}
+
 static void note_use(void *user, int used, UNUSED bool written) {
     plan *made = user;
     buffer *b = &made->buffers[used];
@@ -124,7 +131,7 @@ static status emit_all(planner *p) {
         view *place;
         scatter_into_output(p, n);
         TRY(lay_out_shared_filters(p, n));
-        if (facts_of(p, n)->eager)
+        if (facts_of(p, n)->eager || is_shuffled_vector(p, n))
             TRY(planner_materialise(p, n, &place));
         for (const pending_output *output = facts_of(p, n)->outputs; output; output = output->next)
             TRY(planner_write(p, output->value, &output->target));

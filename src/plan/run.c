@@ -34,10 +34,12 @@ status run_create(const plan *p, const step *first, int count, arena *memory, st
                   .result = costliest->result,
                   .output = first->output,
                   .workspace = first->workspace,
+                  .reads_only_weights = true,
                   .part_count = count,
                   .parts = first};
     size_t origin_count = 0, written_count = 0;
     for (const step *s = first; s < end; s++) {
+        out->reads_only_weights &= s->reads_only_weights;
         origin_count += (size_t)s->origin_count;
         written_count += 2 + (size_t)s->result_count;
     }

@@ -1,6 +1,7 @@
 /* Moves the steps that read only weights, such as the repacking of borrowed filters, ahead of those that need them.
  * They wait for no activation, so a device that overlaps steps then runs them beside other work. They go between the
- * runs that tactics claim (run.h), so that the other steps fuse as they would with constant weights. */
+ * runs that tactics claim (run.h), so that the other steps fuse as they would with constant weights. Small ones
+ * go together, so that a tactic may claim them as a run. */
 #include "base/arith.h"
 #include "plan/planner.h"
 #include "plan/run.h"
@@ -114,11 +115,15 @@ status planner_return_weight_steps(planner *p) {
     TRY(find_deadlines(p, places));
     find_gaps(p, gaps);
     size_t from = p->steps.count;
+    int companions = 0; /* small steps that lie together before this one */
     for (size_t i = 0; i < p->weight_steps.count; i++) {
         const bool stays_close = is_large(p, &p->weight_steps.items[i]);
         const int64_t wished = max_i64(0, places[i] - (stays_close ? LARGE_STEP_LEAD : SMALL_STEP_LEAD));
         const bool takes_gap = !stays_close || wished - gaps[wished] <= RUN_STEPS_MAX;
-        places[i] = previous = max_i64(previous, takes_gap ? gaps[wished] : wished);
+        if (stays_close || !companions)
+            previous = max_i64(previous, takes_gap ? gaps[wished] : wished);
+        places[i] = previous;
+        companions = stays_close ? 0 : (companions + 1) % RUN_STEPS_MAX;
         TRY_ALLOC(LIST_PUSH(&p->plan->arena, &p->steps, (step){0}));
     }
     for (size_t left = p->weight_steps.count; left > 0;) {

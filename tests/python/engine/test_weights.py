@@ -267,3 +267,19 @@ def test_the_first_change_of_an_adapters_scale_compiles_no_kernel(tmp_path):
 def test_an_adapter_stays_apart_from_a_matrix_that_is_much_larger_than_its_rows():
     engine = ingot.build(adapted(4, None), device="reference", borrow="w*", level=0)
     assert [step["primitive"] for step in engine.describe()["steps"]].count("matmul") == 3
+
+
+@pytest.mark.parametrize("place", ["reference", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_padded_keys_are_skipped_only_while_a_borrowed_table_of_biases_is_modest(place):
+    inputs = "float16[2,2,128,16] x, float16[2,1,1,128] padding, float16[4,2] wt, int64[128,128] wi"
+    nodes = """r = Gather(wt, wi)  b = Transpose<perm=[2,0,1]>(r)  k = Transpose<perm=[0,1,3,2]>(x)  p = MatMul(x, k)
+        s = Add(p, b)  m = Add(s, padding)  a = Softmax(m)  y = MatMul(a, x)"""
+    engine = ingot.build(model_bytes(f"({inputs}) => (float16[] y) {{ {nodes} }}"), device=place, borrow="w*", level=0)
+    assert [1, 1, 1, 1] in [step["output"]["shape"] for step in engine.describe()["steps"]]  # the table's bound
+    x, is_padding = torch.randn(2, 2, 128, 16).half() / 2, torch.arange(128) >= 64
+    feed = {"x": x, "padding": (-12288 * is_padding).half().repeat(2, 1, 1, 1), "wi": 3 * is_padding.repeat(128, 1)}
+    for bias in 1, 12288:
+        table = torch.tensor([[0, 0, 0, bias]] * 2).T.contiguous().half()
+        added = table[feed["wi"]].permute(2, 0, 1).float() + feed["padding"]
+        expected = F.scaled_dot_product_attention(*[x.float()] * 3, added, scale=1)
+        assert (engine.run(feed | {"wt": table})["y"] - expected).norm() <= 5e-3 * expected.norm()

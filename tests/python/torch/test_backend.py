@@ -299,7 +299,7 @@ def test_autocast(device, dtype, builds):
 
 
 def planned_for_a_gpu(module, x):
-    torch.compile(module.half(), backend="ingot", options={"device": "reference", "level": 0})(x.half())
+    return torch.compile(module.half(), backend="ingot", options={"device": "reference", "level": 0})(x.half())
 
 
 def test_upsampling_joins_the_convolution_after_it(builds):
@@ -308,6 +308,14 @@ def test_upsampling_joins_the_convolution_after_it(builds):
     convolutions = [step for step in builds[0].describe()["steps"] if step["primitive"] == "conv"]
     assert [step["inputs"][1]["shape"] for step in convolutions] == [[8, 128, 2, 2]] * 4
     assert [step["output"]["shape"] for step in builds[0].describe()["steps"]].count([8, 128, 3, 3]) == 1
+
+
+def test_the_bias_before_a_pixel_shuffle_is_reordered_once(builds):
+    layers = nn.Sequential(nn.Conv2d(8, 64, 3), nn.PixelShuffle(2), nn.Conv2d(16, 8, 3))
+    x = torch.randn(1, 8, 5, 5)
+    expected = layers(x)
+    torch.testing.assert_close(planned_for_a_gpu(layers, x).float(), expected, rtol=0, atol=3e-3)
+    assert [1, 64, 1, 1] in [step["output"]["shape"] for step in builds[0].describe()["steps"]]
 
 
 def test_unfolded_windows_are_read_in_place(builds):

@@ -1,0 +1,70 @@
+"""The kernels for steps on borrowed weights: runs of small copies, and lookups. Small whole numbers keep sums exact."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+import ingot
+from small_models import model_bytes
+
+
+def copies(dtype):
+    """Filters that are reordered and padded, and a matrix that is gathered."""
+    weights = f"{dtype}[12,3,3,3] wa, {dtype}[70,3,5,2] wb, {dtype}[9] wt, int64[16,24] wi"
+    nodes = "a = Conv(x, wa)  b = Conv(x, wb)  m = Gather(wt, wi)  c = MatMul(v, m)"
+    return f"({dtype}[1,3,9,9] x, {dtype}[5,16] v, {weights}) => ({dtype}[] a, {dtype}[] b, {dtype}[] c) {{ {nodes} }}"
+
+
+def copied(x, v, wa, wb, wt, wi):
+    return F.conv2d(x, wa), F.conv2d(x, wb), v @ wt[wi]
+
+
+def lookup(heads, cut):
+    """A bias for each head. If the indices are cut, their lines lie apart."""
+    inputs = f"float16[{heads},5,21] x, float16[9,{heads}] wt, int64[21,{48 if cut else 40}] wi"
+    nodes = "i = Slice(wi, start, end, axis)  r = Gather(wt, i)  b = Transpose<perm=[2,0,1]>(r)  s = CumSum(b, one)"
+    constants = "int64[1] start = {-40}, int64[1] end = {99}, int64[1] axis = {1}, int64 one = {1}"
+    return f"({inputs}) => (float16[] y) <{constants}> {{ {nodes}  y = MatMul(x, s) }}"
+
+
+def looked_up(x, wt, wi):
+    return (x @ wt[wi[:, -40:]].permute(2, 0, 1).cumsum(1),)
+
+
+CASES = {
+    "copies": ("cuda.copies", copies("float16"), copied),
+    "converting copies": ("cuda.copies", copies("float"), copied),
+    "lookup": ("cuda.lookup", lookup(16, False), looked_up),
+    "lookup of six in lines": ("cuda.lookup", lookup(6, True), looked_up),
+}
+
+
+def build(case, **options):
+    tactic, graph, _ = CASES[case]
+    engine = ingot.build(model_bytes(graph), device="cuda", precision="fp16", borrow="w*", level=0, **options)
+    assert tactic in [step["tactic"] for step in engine.describe()["steps"]]
+    return engine
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_kernel_is_chosen_and_compiles(case):
+    build(case, arch="sm_90")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("case", CASES)
+def test_each_run_is_exact_and_a_bad_index_is_a_fault(case):
+    engine, generator = build(case), np.random.default_rng(0)
+    for _ in range(3):
+        bounds = {"int64": (-9, 9)}
+        feed = {
+            each.name: generator.integers(*bounds.get(each.dtype, (-2, 3)), each.shape).astype(each.dtype)
+            for each in engine.inputs
+        }
+        exact = {name: torch.from_numpy(x if name == "wi" else x.astype(np.float32)) for name, x in feed.items()}
+        for found, expected in zip(engine.run(feed).values(), CASES[case][2](**exact), strict=True):
+            np.testing.assert_array_equal(found, expected)
+    feed["wi"][-1, -1] = 9
+    with pytest.raises(ingot.Error, match="index"):
+        engine.run(feed)
