@@ -22,7 +22,7 @@ def _empty_result(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: float | None, grouped: bool, order: Sequence[int]
 ) -> Tensor:
     shape = (*q.shape[:3], v.shape[3])
-    return q.new_empty([shape[axis] for axis in order]).permute(order)
+    return q.new_empty([shape[axis] for axis in order]).permute(*order)
 
 
 @torch.library.custom_op(MASKED_ATTENTION, mutates_args=())
