@@ -1,6 +1,8 @@
+#include <stdatomic.h>
+
 #include "backends/cuda/device.h"
 
-enum { TENSOR_MAP_BYTES = 128, KERNELS_PER_WORKER = 4 };
+enum { TENSOR_MAP_BYTES = 128 };
 
 typedef enum kernel_state { KERNEL_IDLE, KERNEL_PENDING, KERNEL_READY, KERNEL_REFUSED } kernel_state;
 
@@ -119,9 +121,7 @@ typedef struct compilation {
     status failure;
 } compilation;
 
-static void compile_one(void *user, int64_t task, int worker) {
-    (void)worker;
-    compilation *c = (compilation *)user + task;
+static void compile_one(compilation *c) {
     cuda_device *d = c->device;
     text code = {.allocator = d->base.allocator};
     c->failure = nvrtc_compile(&d->compiler, c->kernel->source, d->base.target.architecture, &code);
@@ -141,7 +141,26 @@ static void refuse(cuda_device *d, cuda_kernel *k, const ingot_status *why) {
     mutex_unlock(&d->kernel_lock);
 }
 
-/* In batches, so that the caller hears of progress and can cancel. */
+typedef struct batch {
+    compilation *work;
+    size_t count;
+    const reporter *progress;
+    status cancellation;
+    atomic_bool is_cancelled;
+    atomic_size_t done;
+} batch;
+
+/* Worker 0 is the caller's own thread, which hears of progress and can cancel. */
+static void compile_next(void *user, int64_t task, int worker) {
+    batch *b = user;
+    if (worker == 0 && !b->is_cancelled)
+        b->is_cancelled =
+            (b->cancellation = report_progress(b->progress, "compiling kernels", b->done, b->count)) != NULL;
+    if (!b->is_cancelled)
+        compile_one(&b->work[task]);
+    b->done++;
+}
+
 static status compile_all(cuda_device *d, compilation *work, size_t count, const reporter *progress) {
     if (!d->compiler.architecture) {
         TRY(nvrtc_load(d->api.major, &d->compiler));
@@ -150,14 +169,11 @@ static status compile_all(cuda_device *d, compilation *work, size_t count, const
     thread_pool *pool;
     int processors = processor_count();
     TRY(thread_pool_create(d->base.allocator, (size_t)processors < count ? processors : (int)count, &pool));
-    size_t batch = (size_t)thread_pool_size(pool) * KERNELS_PER_WORKER;
-    status failure = NULL;
-    for (size_t done = 0; done < count && !failure; done += batch)
-        if (!(failure = report_progress(progress, "compiling kernels", done, count)))
-            thread_pool_run(pool, (int64_t)(count - done < batch ? count - done : batch), compile_one, work + done);
+    batch all = {work, count, progress};
+    thread_pool_run(pool, (int64_t)count, compile_next, &all);
     thread_pool_destroy(pool);
     memory_trim(); /* NVRTC leaves megabytes free in the heap of each thread that ran it */
-    status refusal = NULL;
+    status failure = all.cancellation, refusal = NULL;
     for (size_t i = 0; i < count; i++) {
         status *kept = ingot_status_code(work[i].failure) == INGOT_UNSUPPORTED ? &refusal : &failure;
         if (kept == &refusal)
