@@ -167,7 +167,7 @@ static void add_signals(probes *p) {
 static void add_low_rank_update(probes *p) {
     node *matrix = input(p, INGOT_FLOAT16, SHAPE(70, 136)), *left = floats(p, SHAPE(70, 21));
     node *right = floats(p, SHAPE(21, 136));
-    add(p, ir_low_rank_update(p->g, matrix, left, right, ir_float(p->g, INGOT_FLOAT32, 0.3)));
+    add(p, ir_low_rank_update(p->g, matrix, left, right, ir_float(p->g, INGOT_FLOAT32, 0.3), matrix->type));
 }
 
 /* Small steps on borrowed weights, which go together, and a table of biases that is looked up. */

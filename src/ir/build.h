@@ -97,7 +97,7 @@ node *ir_host(graph *g, const host_attributes *how, node *const *inputs, int cou
 node *ir_random(graph *g, node *state, const random_attributes *how, shape of);
 node *ir_suppress(graph *g, node *const *inputs, const suppress_attributes *how);
 node *ir_roi_align(graph *g, node *const *inputs, const roi_align_attributes *how, int64_t down, int64_t across);
-node *ir_low_rank_update(graph *g, node *matrix, node *left, node *right, node *scale);
+node *ir_low_rank_update(graph *g, node *matrix, node *left, node *right, node *scale, dtype type);
 node *ir_fourier(graph *g, node *x, bool inverse, int64_t terms);
 node *ir_recurrent(graph *g, node *const *inputs, int count, const recurrent_attributes *how);
 

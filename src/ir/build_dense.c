@@ -38,12 +38,12 @@ node *ir_roi_align(graph *g, node *const *inputs, const roi_align_attributes *ho
     return graph_intern_checked(g, &(node_form){PRIMITIVE_ROI_ALIGN, inputs[0]->type, &of, inputs, 3, &kept});
 }
 
-node *ir_low_rank_update(graph *g, node *matrix, node *left, node *right, node *scale) {
+node *ir_low_rank_update(graph *g, node *matrix, node *left, node *right, node *scale, dtype type) {
     if (!matrix)
         return NULL;
     node *inputs[] = {matrix, left, right, scale};
     return graph_intern_checked(
-        g, &(node_form){PRIMITIVE_LOW_RANK_UPDATE, matrix->type, &matrix->shape, inputs, COUNT_OF(inputs)});
+        g, &(node_form){PRIMITIVE_LOW_RANK_UPDATE, type, &matrix->shape, inputs, COUNT_OF(inputs)});
 }
 
 node *ir_fourier(graph *g, node *x, bool inverse, int64_t terms) {

@@ -101,7 +101,8 @@ typedef enum primitive_id {
     /* The 8-bit codes of each line along the last axis, which `softmax.axes` names, divided by its row_scale. */
     PRIMITIVE_QUANTIZE_ROWS,
     /* (matrix [N, K], left [N, rank] and right [rank, K] of one type, an fp32 or fp64 scale of one element):
-     * matrix + scale * left right. */
+     * matrix + scale * left right. Rounding to 16 bits is dithered, so that an update too small to reach the next value
+     * still counts on average. */
     PRIMITIVE_LOW_RANK_UPDATE,
     PRIMITIVE_COUNT
 } primitive_id;

@@ -127,11 +127,27 @@ SAMPLE(matmul_sample) {
     return dot(a, b, inputs[0].shape.dims[last]);
 }
 
+/* Where the change is under about eight units in the last place, this adds a hash of the element's place below that
+ * unit, and cuts the sum to the type's digits. Larger changes differ enough among themselves. */
+static float add_dithered(float weight, float change, dtype type, uint32_t place) {
+    const uint32_t dropped = type == INGOT_BFLOAT16 ? 0xffff : type == INGOT_FLOAT16 ? 0x1fff : 0;
+    float sum = weight + change;
+    uint32_t bits, hash = place * 0x9E3779B1u;
+    hash = (hash ^ hash >> 15) * 0x85EBCA6Bu >> 16;
+    memcpy(&bits, &sum, sizeof bits);
+    if (fabsf(change) < fabsf(weight) * (float)dropped * 0x1p-20f)
+        bits = (bits + (hash & dropped)) & ~dropped;
+    memcpy(&sum, &bits, sizeof bits);
+    return sum;
+}
+
 REFERENCE(low_rank_update_reference) {
     const double scale = ELEMENT(&inputs[3], 0).f;
     FOR_EACH_POINT (at, &result->shape) {
-        const double term = matmul_sample(how, inputs + 1, 2, at);
-        tensor_set(result, at, (scalar){.f = tensor_get(inputs, at).f + scale * term});
+        const float change = (float)(scale * matmul_sample(how, inputs + 1, 2, at));
+        const uint32_t place = (uint32_t)(at[0] * result->shape.dims[1] + at[1]);
+        tensor_set(result, at,
+                   (scalar){.f = add_dithered((float)tensor_get(inputs, at).f, change, result->type, place)});
     }
     return NULL;
 }

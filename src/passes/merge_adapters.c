@@ -84,6 +84,14 @@ static node *scale_of(graph *g, const adapter *of) {
     return scale->type == INGOT_FLOAT64 ? scale : ir_cast(g, scale, INGOT_FLOAT32);
 }
 
+/* A layer with several adapters is rounded only after the last. */
+static node *unrounded(graph *g, node *matrix) {
+    if (!node_is(matrix, PRIMITIVE_LOW_RANK_UPDATE))
+        return matrix;
+    node *const *in = matrix->inputs;
+    return ir_low_rank_update(g, in[0], in[1], in[2], in[3], INGOT_FLOAT32);
+}
+
 static node *with_weights(graph *g, node *n, const linear_layer *base, node *weights) {
     if (n != base->product)
         return ir_rebuild(g, n,
@@ -103,8 +111,8 @@ static node *merge_adapter(rewriting *r, node *n) {
             added.down.source != base.source || added.down.depth != base.depth || added.up.columns != base.columns ||
             !is_worth_merging(&base, added.up.depth))
             continue;
-        node *updated = ir_low_rank_update(g, matrix_of(g, &base), matrix_of(g, &added.up), matrix_of(g, &added.down),
-                                           scale_of(g, &added));
+        node *updated = ir_low_rank_update(g, unrounded(g, matrix_of(g, &base)), matrix_of(g, &added.up),
+                                           matrix_of(g, &added.down), scale_of(g, &added), base.product->type);
         return with_weights(g, n->inputs[side], &base, ir_transpose(g, updated, (int[]){1, 0}));
     }
     return NULL;

@@ -32,10 +32,11 @@ def _rms_norm(
 
 def _attention(query: torch.Tensor, *args: Any, scale: float | None = None, **kwargs: Any) -> torch.Tensor:
     """In 16 bits the exporter rounds the scale, which doubles the error, and a causal mask makes its result fp32."""
+    attend: Callable[..., torch.Tensor] = functional.scaled_dot_product_attention
     if query.dtype.itemsize > 2:
-        return functional.scaled_dot_product_attention(query, *args, scale=scale, **kwargs)
+        return attend(query, *args, scale=scale, **kwargs)
     scaled = (query.float() * (query.size(-1) ** -0.5 if scale is None else scale)).to(query.dtype)
-    result = functional.scaled_dot_product_attention(scaled, *args, scale=1.0, **kwargs)
+    result = attend(scaled, *args, scale=1.0, **kwargs)
     return result.to(result.dtype)
 
 

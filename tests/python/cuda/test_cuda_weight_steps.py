@@ -1,4 +1,4 @@
-"""The kernels for steps on borrowed weights: runs of small copies, and lookups. Small whole numbers keep sums exact."""
+"""The kernels for steps on borrowed weights: small copies, lookups and adapters. Small whole numbers keep sums exact."""
 
 import numpy as np
 import pytest
@@ -7,6 +7,7 @@ import torch.nn.functional as F
 
 import ingot
 from small_models import model_bytes
+from tactics import assert_clean_under_the_sanitizer
 
 
 def copies(dtype):
@@ -32,7 +33,20 @@ def looked_up(x, wt, wi):
     return (x @ wt[wi[:, -40:]].permute(2, 0, 1).cumsum(1),)
 
 
+def adapters():
+    """Two on one layer. The gather lets the test's bad index be a fault."""
+    weights = "float16[70,136] wm, float16[21,136] wa, float16[70,21] wb, float16[3,136] wc, float16[70,3] wd"
+    nodes = "r = Gather(x, wi)  " + "  ".join(f"t{name} = Transpose(w{name})" for name in "mabcd")
+    nodes += "  m = MatMul(r, tm)  a = MatMul(r, ta)  b = MatMul(a, tb)  c = MatMul(r, tc)  d = MatMul(c, td)"
+    return f"(float16[9,136] x, int64[2,8] wi, {weights}) => (float16[] y) {{ {nodes}  z = Add(m, b)  y = Add(z, d) }}"
+
+
+def adapted(x, wi, wm, wa, wb, wc, wd):
+    return (x[wi] @ (wm + wb @ wa + wd @ wc).T,)
+
+
 CASES = {
+    "adapters": ("cuda.low_rank_update", adapters(), adapted),
     "copies": ("cuda.copies", copies("float16"), copied),
     "converting copies": ("cuda.copies", copies("float"), copied),
     "lookup": ("cuda.lookup", lookup(16, False), looked_up),
@@ -47,6 +61,14 @@ def build(case, **options):
     return engine
 
 
+def feed_for(engine, seed):
+    generator, bounds = np.random.default_rng(seed), {"int64": (-9, 9)}
+    return {
+        each.name: generator.integers(*bounds.get(each.dtype, (-2, 3)), each.shape).astype(each.dtype)
+        for each in engine.inputs
+    }
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_the_kernel_is_chosen_and_compiles(case):
     build(case, arch="sm_90")
@@ -55,16 +77,21 @@ def test_the_kernel_is_chosen_and_compiles(case):
 @pytest.mark.gpu
 @pytest.mark.parametrize("case", CASES)
 def test_each_run_is_exact_and_a_bad_index_is_a_fault(case):
-    engine, generator = build(case), np.random.default_rng(0)
-    for _ in range(3):
-        bounds = {"int64": (-9, 9)}
-        feed = {
-            each.name: generator.integers(*bounds.get(each.dtype, (-2, 3)), each.shape).astype(each.dtype)
-            for each in engine.inputs
-        }
+    engine = build(case)
+    for seed in range(3):
+        feed = feed_for(engine, seed)
         exact = {name: torch.from_numpy(x if name == "wi" else x.astype(np.float32)) for name, x in feed.items()}
         for found, expected in zip(engine.run(feed).values(), CASES[case][2](**exact), strict=True):
             np.testing.assert_array_equal(found, expected)
     feed["wi"][-1, -1] = 9
     with pytest.raises(ingot.Error, match="index"):
         engine.run(feed)
+
+
+@pytest.mark.gpu
+@pytest.mark.full
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_is_clean_under_the_sanitizer(case, tool, cli, tmp_path):
+    engine = build(case)
+    assert_clean_under_the_sanitizer(tool, engine, feed_for(engine, 0), cli, tmp_path)

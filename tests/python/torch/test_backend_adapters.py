@@ -61,6 +61,19 @@ def test_adapters_join_the_weights_and_follow_every_change(place, dtype, factors
     assert [kinds(engine) for engine in backend_engines] == [expected] * 2
 
 
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_an_adapter_that_is_too_faint_to_change_a_weight_still_counts(place, dtype, backend_engines):
+    """A trained adapter looks along what its inputs hold, so its small terms add up."""
+    torch.manual_seed(0)
+    model, direction = Adapted(2048, 64, [1]), torch.randn(2048).sign()
+    model.adapters[0][0].weight.data.copy_(direction)
+    model.scale = model.base.weight.std().item() * torch.finfo(dtype).eps / 8
+    fast = prepare(model, place, dtype)
+    check(fast, model, (direction + torch.randn(8, 2048)).to(model.base.weight))
+    assert "low_rank_update" in kinds(backend_engines[0])
+
+
 class Gated(Adapted):
     def forward(self, x):
         return self.base(x) + self.adapters[0](x) * x[:1, :1]

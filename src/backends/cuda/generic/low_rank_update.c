@@ -4,7 +4,7 @@
 #include "backends/cuda/generic/opaque.h"
 
 static bool accepts(const step *s) {
-    return dtype_is_half(s->output.type) && s->result.dims[1] % UPDATE_LANES == 0 &&
+    return dtype_computed(s->output.type) == INGOT_FLOAT32 && s->result.dims[1] % UPDATE_LANES == 0 &&
            max_i64(s->result.dims[0], s->result.dims[1]) <= INT32_MAX / 2;
 }
 
@@ -19,6 +19,7 @@ static status build(sequence *to, const step *s) {
     kernel_call call = POINTERS_CALL(a, pointers);
     text source = {to->with->device->allocator};
     cuda_print_type(&source, "T", s->output.type);
+    cuda_print_type(&source, "Matrix", in[0].type);
     cuda_print_type(&source, "Factor", in[1].type);
     TRY(cuda_kernel_request(to->with->device, "generic/low_rank_update", &source, 0, &call.kernel));
     return append_blocks(to, &call, ceil_div(a.rows, UPDATE_TILE_ROWS) * ceil_div(a.columns, UPDATE_TILE_COLUMNS),

@@ -1,16 +1,26 @@
 // matrix + scale * left * right, for a small rank.
 //
-// Layout: all dense and row-major, with rows of the matrix that are whole vectors of 16 bytes. Sums are fp32.
+// Layout: all dense and row-major, with rows of the matrix that are whole vectors of LANES. Sums are fp32.
 // Tiling: a block has a tile of the matrix, and a thread ROWS rows of one vector. The factors pass through shared
 // memory, DEPTH of the rank at a time.
 #include "codegen/common.cuh"
 #include "generic/low_rank_update_arguments.h"
 
-using given::T, given::Factor;
+using given::Matrix, given::Factor, given::T;
 constexpr int LANES = UPDATE_LANES, HALF = LANES / 2, DEPTH = 16;
 constexpr int ACROSS = UPDATE_TILE_COLUMNS / LANES, ROWS = UPDATE_TILE_ROWS * ACROSS / UPDATE_THREADS;
-static_assert(sizeof(T) * LANES == 16);
 static_assert(DEPTH == ACROSS && DEPTH * ACROSS == UPDATE_THREADS, "a thread fetches one term of each factor");
+
+// As in ir/reference_products.c.
+INLINE float add_dithered(float weight, float change, uint32_t place) {
+    constexpr uint32_t DROPPED = same_type<T, bf16> ? 0xffff : same_type<T, f16> ? 0x1fff : 0;
+    uint32_t hash = place * 0x9E3779B1u;
+    hash = (hash ^ hash >> 15) * 0x85EBCA6Bu >> 16;
+    const float sum = weight + change;
+    return fabsf(change) < fabsf(weight) * (DROPPED * 0x1p-20f)
+               ? __uint_as_float((__float_as_uint(sum) + (hash & DROPPED)) & ~DROPPED)
+               : sum;
+}
 
 extern "C" __global__ void __launch_bounds__(UPDATE_THREADS)
     generic_low_rank_update(const __grid_constant__ low_rank_update_arguments a) {
@@ -26,10 +36,10 @@ extern "C" __global__ void __launch_bounds__(UPDATE_THREADS)
     const auto read_row = [&](int r) { return (int64_t)min(row + r, a.rows - 1); };
     pdl_wait();
 
-    Pack<T, LANES> before[ROWS];
+    Pack<Matrix, LANES> before[ROWS];
 #pragma unroll
     for (int r = 0; r < ROWS; r++)
-        before[r] = load_pack<LANES>((const T *)a.matrix + read_row(r) * a.columns + read_column);
+        before[r] = load_pack<LANES>((const Matrix *)a.matrix + read_row(r) * a.columns + read_column);
     float sums[ROWS][LANES] = {};
     for (int first = 0; first < a.rank; first += DEPTH) {
         const int left_term = min(first + x, a.rank - 1), right_term = min(first + y, a.rank - 1);
@@ -56,7 +66,8 @@ extern "C" __global__ void __launch_bounds__(UPDATE_THREADS)
     for (int r = 0; r < ROWS; r++) {
 #pragma unroll
         for (int l = 0; l < LANES; l++)
-            sums[r][l] = before[r].items[l] + scale * sums[r][l];
+            sums[r][l] =
+                add_dithered(before[r].items[l], scale * sums[r][l], (uint32_t)(row + r) * a.columns + column + l);
         if (row + r < a.rows && column < a.columns)
             store_pack<LANES>((T *)a.result + read_row(r) * a.columns + column, sums[r]);
     }
