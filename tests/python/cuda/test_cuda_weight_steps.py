@@ -1,4 +1,4 @@
-"""The kernels for steps on borrowed weights: small copies, lookups and adapters. Small whole numbers keep sums exact."""
+"""Kernels for steps on borrowed weights: small copies, lookups and adapters. Small whole numbers keep sums exact."""
 
 import numpy as np
 import pytest
