@@ -150,6 +150,7 @@ static status emit_all(planner *p) {
     made->steps = p->steps.items;
     made->buffers = p->buffers.items;
     list_unfused_steps(made);
+    planner_overlap_rows(p);
     return NULL;
 }
 

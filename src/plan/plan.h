@@ -77,6 +77,8 @@ typedef struct step {
     int workspace;         /* an arena buffer for this step alone, empty until its tactic asks for more */
     /* It reads nothing but weights, and what other such steps made. Set only if the target overlaps steps. */
     bool reads_only_weights;
+    /* It writes where earlier steps read other elements of the same buffer, so it shares no run with those. */
+    bool overwrites;
     /* Of a run: its steps, and the buffers that no other step touches, which get no memory. */
     int part_count, private_count;
     const struct step *parts;

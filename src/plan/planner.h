@@ -128,6 +128,10 @@ MUST_USE status planner_copy_static_inputs(planner *p);
 /* moments.c */
 MUST_USE status planner_split_group_norms(planner *p);
 
+/* overlap.c */
+/* Once the plan has its steps. */
+void planner_overlap_rows(planner *p);
+
 /* weight_steps.c */
 MUST_USE status planner_set_weight_steps_aside(planner *p);
 MUST_USE status planner_return_weight_steps(planner *p);

@@ -44,8 +44,11 @@ unsigned runs_claimed(const void *by, const step *first, int available) {
 
 static status list_claims(const chooser *by, const plan *p, arena *memory, claims *to) {
     for (size_t i = 0; i + 1 < p->unfused_count; i++) {
-        const int available = (int)min_i64(RUN_STEPS_MAX, (int64_t)(p->unfused_count - i));
-        const unsigned lengths = runs_claimed(by, &p->unfused[i], available);
+        int available = 1;
+        while (available < RUN_STEPS_MAX && i + (size_t)available < p->unfused_count &&
+               !p->unfused[i + (size_t)available].overwrites)
+            available++;
+        const unsigned lengths = available > 1 ? runs_claimed(by, &p->unfused[i], available) : 0;
         for (int count = 2; count <= available; count++)
             if (lengths >> count & 1)
                 TRY(add_claim(p, &p->unfused[i], count, memory, to));

@@ -27,6 +27,17 @@ def partial(style, count=8, taps=7, groups=1, reads_old=False):
     return Block(formula, (2, 16, 9, 12), wide=nn.Conv2d(count, count, taps, padding=taps // 2), **layers)
 
 
+def twice_partial(size=(9, 12)):
+    """Two convolutions make the new channels, so the second may store them over the old."""
+
+    def formula(x, first, inner, outer, last):
+        x = first(x)
+        return last(torch.cat([outer(inner(x[:, :16]).relu()), x[:, 16:]], 1))
+
+    layers = {name: nn.Conv2d(16, 16, 3, padding=1) for name in ("inner", "outer")}
+    return Block(formula, (2, 16, *size), first=nn.Conv2d(16, 64, 1), last=nn.Conv2d(64, 8, 1), **layers)
+
+
 def enlarged_then_mixed(mode, filters=8, stride=1):
     def formula(x, mix):
         return mix(F.interpolate(x, size=(11, 13), mode=mode, align_corners=True))
@@ -101,6 +112,8 @@ CASES = [
     case(partial, "joined", taps=3, groups=2, maps=1),
     case(partial, "joined", taps=3, reads_old=True, maps=1),
     case(partial, "last", taps=3, reads_old=True, maps=1),
+    case(partial, "last", maps=1),
+    case(twice_partial, maps=0),
     case(partial, "joined", count=24, taps=3, maps=1),
     case(enlarged_then_mixed, "bilinear", maps=0, holds=[1, 60, 16]),
     case(enlarged_then_mixed, "bicubic", maps=0, holds=[1, 60, 16]),
@@ -133,6 +146,12 @@ def test_steps_and_numbers(make, maps, holds):
     assert Counter(step["kind"] for step in steps[products[0] : products[-1]])["map"] == maps
     assert not holds or holds in [each["shape"] for index in products for each in steps[index]["inputs"]]
     assert_matches(engine, block, x)
+
+
+def test_new_channels_lie_over_the_old_and_share_no_kernel_with_their_reader():
+    engine, _, _ = build(lambda: twice_partial((512, 512)), device="cuda", arch="sm_90")
+    assert engine.describe()["arena_bytes"] // (2 * 512 * 512 * 2) == 64 + 16
+    assert "cuda.hopper_conv_chain" not in [step["tactic"] for step in steps_of(engine)]
 
 
 @pytest.mark.parametrize(("shared", "channels"), [(False, 8), (True, 24)])
