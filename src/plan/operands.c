@@ -116,7 +116,14 @@ static void keep_axes(const node *product, const int *order, product_axes *axes)
 }
 
 static status conv_operands(planner *p, node *conv, step *s, product_axes *axes) {
-    for (int i = 0; i < 2; i++)
+    /* Tactics that pack filters themselves take borrowed ones as they lie too. */
+    view *filters = NULL;
+    if (!p->options->target.lays_out_weights && node_is_borrowed(conv->inputs[1]) && !node_is_quantized_product(conv))
+        TRY(planner_find(p, conv->inputs[1], &filters));
+    const bool filters_stay = filters && filters->type == conv->operand && view_is_dense(filters, NULL);
+    if (filters_stay)
+        s->operands[1] = *filters;
+    for (int i = 0; i < 2 - filters_stay; i++)
         TRY(find_operand(p, conv->inputs[i], &(operand_needs){operand_type(conv, i), 1, NO_AXIS, 0, i == 1},
                          &s->operands[i]));
     int order[RANK_MAX];

@@ -8,7 +8,7 @@ typedef struct depthwise_launch {
     const evaluator *epilogue;
     convolution geometry;
     panels weights;
-    const float *packed;
+    packed_filters packed;
     int32_t *sources;
     int64_t task_pixels, scratch_floats;
 } depthwise_launch;
@@ -19,7 +19,7 @@ typedef struct depthwise_job {
 } depthwise_job;
 
 static bool accepts(const preparation *how, const step *s) {
-    if (!product_accepts(s, PRIMITIVE_CONV) || !view_is_constant(how, &s->operands[1]))
+    if (!product_accepts(s, PRIMITIVE_CONV) || !has_weights(how, s))
         return false;
     const convolution c = convolution_of(s);
     return c.groups > 1 && c.channels <= 8 && c.filters <= 8 && c.groups * c.channels <= INT32_MAX;
@@ -40,7 +40,6 @@ static status prepare(const preparation *how, const step *s, const char *config,
     l->geometry = convolution_of(s);
     l->weights = panels_of(cpu_of(how)->kernels, s, true);
     TRY(evaluator_create_epilogue(how, s, 1, &l->epilogue));
-    TRY(panels_derive(how, p, "panels", panels_pack, panels_floats(p), &l->packed));
     if (c->channels > 1 || c->filters > 1) {
         TRY_ALLOC(l->sources = ARENA_NEW(how->arena, int32_t, p->width));
         for (int64_t n = 0; n < p->width; n++)
@@ -50,6 +49,7 @@ static status prepare(const preparation *how, const step *s, const char *config,
     const int64_t tap_floats = p->depth * (int64_t)(sizeof(depthwise_tap) / sizeof(float));
     l->scratch_floats = round_up(l->task_pixels * p->width + tap_floats, LANES_MAX);
     l->base.workspace_bytes = cpu_of(how)->threads * l->scratch_floats * (int64_t)sizeof(float);
+    TRY(packed_filters_prepare(how, p, "panels", panels_pack, panels_floats(p), &l->base, &l->packed));
     *out = &l->base;
     return NULL;
 }
@@ -74,7 +74,7 @@ static void run_task(void *user, int64_t task, int worker) {
     const float *x = view_floats(&l->base.step->operands[0], job->call->buffers);
     for (int64_t done = 0; done < pixels;) {
         const pixel_run run = convolution_run(&l->geometry, first + done, pixels - done);
-        p->kernels->depthwise(&(depthwise_run){x, l->packed, l->sources, taps, sums + done * p->width,
+        p->kernels->depthwise(&(depthwise_run){x, l->packed.data, l->sources, taps, sums + done * p->width,
                                                list_taps(l, &run, taps), run.count, run.stride, p->columns, p->width});
         done += run.count;
     }
@@ -82,9 +82,10 @@ static void run_task(void *user, int64_t task, int worker) {
 }
 
 static status enqueue(launch *base, const invocation *call) {
-    const depthwise_launch *l = (const depthwise_launch *)base;
-    thread_pool_run(call->queue->device->pool, ceil_div(l->geometry.pixels, l->task_pixels), run_task,
-                    &(depthwise_job){l, call});
+    depthwise_launch l = *(const depthwise_launch *)base;
+    packed_filters_refresh(&l.packed, &l.weights, base, call);
+    thread_pool_run(call->queue->device->pool, ceil_div(l.geometry.pixels, l.task_pixels), run_task,
+                    &(depthwise_job){&l, call});
     return NULL;
 }
 

@@ -48,3 +48,20 @@ void constant_evict(const preparation *how, const view *of);
 /* Packs a constant operand once for the engine. `name` stands for what `pack` does. */
 MUST_USE status panels_derive(const preparation *how, const panels *p, const char *name, packing_fn pack,
                               int64_t floats, const float **out);
+
+/* Filters in a kernel's own layout: packed once if they are constant, and else by each run, into its workspace. */
+typedef struct packed_filters {
+    const float *data; /* NULL until a run has packed them */
+    packing_fn pack;
+    int64_t workspace_floats; /* where they go */
+} packed_filters;
+
+static inline bool has_weights(const preparation *how, const step *s) {
+    return s->borrows_weights || view_is_constant(how, &s->operands[1]);
+}
+
+/* As panels_derive. May add to the launch's workspace. */
+MUST_USE status packed_filters_prepare(const preparation *how, const panels *p, const char *name, packing_fn pack,
+                                       int64_t floats, launch *of, packed_filters *out);
+/* Fills in `data`, in a copy that lasts for this run. */
+void packed_filters_refresh(packed_filters *filters, const panels *p, const launch *of, const invocation *call);

@@ -12,6 +12,8 @@
 
 #define KEPT_WEIGHT_BYTES_MAX (4 << 20)
 #define TWO_PASS_BYTES_MAX (16 << 20)
+/* Borrowed weights are transformed whole in each run only for this many tiles. */
+#define KEEPING_TILES_MIN 256
 /* Channels of weights that are transformed at a time. */
 #define STRETCH_CHANNELS 128
 
@@ -20,7 +22,7 @@ typedef struct winograd_launch {
     const evaluator *epilogue;
     convolution geometry;
     panels weights;
-    const float *packed;
+    packed_filters packed;
     bool keeps_weights, two_pass;
     int64_t depth; /* the channels of all the kernel's planes */
     int64_t tiles_down, tiles_across, tiles, block_tiles, blocks;
@@ -36,7 +38,7 @@ typedef struct winograd_job {
 } winograd_job;
 
 static bool accepts(const preparation *how, const step *s) {
-    if (!product_accepts(s, PRIMITIVE_CONV) || !view_is_constant(how, &s->operands[1]))
+    if (!product_accepts(s, PRIMITIVE_CONV) || !has_weights(how, s))
         return false;
     const convolution c = convolution_of(s);
     bool suits = c.groups == 1 && c.channels >= 8;
@@ -56,7 +58,8 @@ static winograd_launch measure(const preparation *how, const step *s) {
     l.tiles_down = ceil_div(c->output[HEIGHT], WINOGRAD_OUTPUT);
     l.tiles_across = ceil_div(c->output[WIDTH], WINOGRAD_OUTPUT);
     l.tiles = c->batch * c->output[DEPTH] * l.tiles_down * l.tiles_across;
-    l.keeps_weights = 4 * panels_floats(&l.weights) * (int64_t)sizeof(float) <= KEPT_WEIGHT_BYTES_MAX;
+    l.keeps_weights = 4 * panels_floats(&l.weights) * (int64_t)sizeof(float) <= KEPT_WEIGHT_BYTES_MAX &&
+                      (!s->borrows_weights || l.tiles >= KEEPING_TILES_MIN);
     return l;
 }
 
@@ -140,8 +143,9 @@ static status prepare(const preparation *how, const step *s, const char *config,
     lay_out(l, tiles, cpu_of(how)->threads);
     TRY(evaluator_create_epilogue(how, s, 1, &l->epilogue));
     const panels *p = &l->weights;
-    TRY(l->keeps_weights ? panels_derive(how, p, "winograd", transform_weights, 4 * panels_floats(p), &l->packed)
-                         : panels_derive(how, p, "panels", panels_pack, panels_floats(p), &l->packed));
+    TRY(l->keeps_weights
+            ? packed_filters_prepare(how, p, "winograd", transform_weights, 4 * panels_floats(p), &l->base, &l->packed)
+            : packed_filters_prepare(how, p, "panels", panels_pack, panels_floats(p), &l->base, &l->packed));
     *out = &l->base;
     return NULL;
 }
@@ -205,7 +209,7 @@ static void multiply_kept(const winograd_launch *l, const multiplication *whole,
     m.depth = l->depth;
     for (int point = 0; point < WINOGRAD_POINTS; point++, m.a += l->input_point_stride) {
         for (int64_t panel = first; panel < bundle_end(l, bundle); panel++) {
-            m.b = l->packed + (panel * WINOGRAD_POINTS + point) * point_floats;
+            m.b = l->packed.data + (panel * WINOGRAD_POINTS + point) * point_floats;
             m.c = whole->c + point * l->sum_point_stride + (panel - first) * p->width;
             m.vectors = panel_vectors(p, panel);
             m.next = (lookahead){m.b + point_floats, point_floats * (int64_t)sizeof(float)};
@@ -222,7 +226,7 @@ static void multiply_transforming(const winograd_launch *l, const multiplication
     m.vectors = panel_vectors(p, panel);
     for (int64_t k = 0; k < l->depth; k += m.depth, m.accumulates = true) {
         const int64_t channel = k % p->channels;
-        const float *taps = l->packed + (panel * p->depth + 9 * (k - channel) + channel) * p->width;
+        const float *taps = l->packed.data + (panel * p->depth + 9 * (k - channel) + channel) * p->width;
         m.depth = min_i64(STRETCH_CHANNELS, p->channels - channel);
         const int64_t floats = m.depth * p->width;
         const float *next = taps + floats + (channel + m.depth == p->channels ? 8 * tap_stride : 0);
@@ -354,14 +358,15 @@ static void run_transformed_bundle(void *user, int64_t task, int worker) {
 }
 
 static status enqueue(launch *base, const invocation *call) {
-    const winograd_launch *l = (const winograd_launch *)base;
+    winograd_launch l = *(const winograd_launch *)base;
     thread_pool *pool = call->queue->device->pool;
-    winograd_job job = {l, call};
-    if (l->two_pass) {
-        thread_pool_run(pool, l->tiles, transform_tile, &job);
-        thread_pool_run(pool, l->blocks * l->bundles, run_transformed_bundle, &job);
+    winograd_job job = {&l, call};
+    packed_filters_refresh(&l.packed, &l.weights, base, call);
+    if (l.two_pass) {
+        thread_pool_run(pool, l.tiles, transform_tile, &job);
+        thread_pool_run(pool, l.blocks * l.bundles, run_transformed_bundle, &job);
     } else {
-        thread_pool_run(pool, l->blocks, run_block, &job);
+        thread_pool_run(pool, l.blocks, run_block, &job);
     }
     return NULL;
 }

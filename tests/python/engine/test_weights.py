@@ -133,6 +133,21 @@ def test_our_kernels_take_borrowed_weights_and_only_filters_are_copied(tactic):
     assert len(copies) == (tactic == "cuda.hopper_narrow_conv") and engine.describe()["constant_bytes"] == 0
 
 
+@pytest.mark.parametrize(
+    ("tactic", "side", "groups"), [("winograd", 21, 1), ("winograd", 70, 1), ("depthwise", 21, 20)]
+)
+def test_the_cpus_kernels_pack_borrowed_filters_in_each_run(tactic, side, groups):
+    x, w, b = torch.randn(1, 40, side, side), torch.empty(60, 40 // groups, 3, 3), torch.randn(60)
+    inputs = f"float{list(x.shape)} x, float{list(w.shape)} w, float[60] b"
+    model = model_bytes(f"({inputs}) => (float[] y) {{ {CONV.format(f', group={groups}')} }}")
+    engine = ingot.build(model, device="cpu", borrow=["w", "b"], level=0)
+    assert product_of(engine)["tactic"] == f"cpu.{tactic}"
+    assert list(w.shape) not in [step["output"]["shape"] for step in engine.describe()["steps"]]
+    for _ in range(2):
+        expected = F.conv2d(x, w.normal_(), b, 1, 1, 1, groups).relu()
+        assert (engine.run({"x": x, "w": w, "b": b})["y"] - expected).abs().max() <= 1e-4 * expected.max()
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float"], ids=["in place", "converted"])
 @pytest.mark.parametrize("tactic", PRODUCTS)
 def test_each_run_reads_the_borrowed_weights_as_they_are(tactic, dtype, device):
