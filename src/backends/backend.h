@@ -146,7 +146,10 @@ typedef struct backend {
 struct device {
     const backend *backend;
     const allocator *allocator;
-    cache *cache;   /* borrowed; for compiled kernels and vendor plans */
+    cache *cache; /* borrowed; for compiled kernels and vendor plans */
+    /* One of its kernels has given wrong numbers. If there is no compiler, others then give way to tactics that need
+     * none. */
+    _Atomic bool found_wrong_kernel;
     char name[128]; /* tactic choices are keyed by it: the processor's model, and the thread count on a CPU */
     target target;
     int multiprocessors;                 /* for a persistent kernel to fill, which never changes its code */

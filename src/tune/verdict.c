@@ -101,6 +101,8 @@ static status judge_all(judging *j, launch *const *launches, const reporter *to,
         }
         const char *why = find_verdict(j->timings, l, &length);
         *forbade |= known_wrong || length;
+        if (length)
+            j->how.device->found_wrong_kernel = true;
         if (length && !known_wrong)
             report(to, INGOT_LOG_WARNING, "%s: tactic %s [%s] is left out: %.*s", step_format(l->step).text,
                    l->tactic->name, l->config, (int)length, why);

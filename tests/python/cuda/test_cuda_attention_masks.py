@@ -205,7 +205,7 @@ def test_a_plan_stores_nothing_as_large_as_the_scores_and_keeps_the_answer(make)
         pytest.param(*each.values, arch, id=f"{each.id} {arch}", marks=() if quick else pytest.mark.full)
         for index, each in enumerate(CASES)
         for arch in (["sm_90"] if "hopper" in each.id else ["sm_90", *CARDS])
-        for quick in [index in (0, 6, 9, 12, 21) and arch in ("sm_90", "sm_86")]
+        for quick in [index in (0, 6, 9, 12, 21)]
         if "cublas" not in each.id
     ],
 )

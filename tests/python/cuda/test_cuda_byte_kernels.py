@@ -128,7 +128,7 @@ def compiled_cases():
     for index, choice in enumerate(CASES):
         for arch in ["sm_90"] if "hopper" in choice else CARDS if "mma" in choice else []:
             for kind in TYPES:
-                quick = (kind, arch) in [("fp8", "sm_90"), ("int8", "sm_75"), ("fp8", "sm_120")] and index % 5 == 0
+                quick = kind == ("fp8" if has_fp8(arch) else "int8") and index % 5 == 0
                 yield pytest.param(choice, kind, arch, marks=() if quick else pytest.mark.full)
 
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import textwrap
 
+import numpy as np
 import pytest
 
 import ingot
@@ -134,6 +135,18 @@ def test_an_engine_built_by_architecture_compiles_nothing_on_any_such_card(machi
     program = f"print([ingot.load(path).describe()['kernels_compiled'] for path in {engines}])"
     for multiprocessors in (16, 84):
         assert python(program, **machine(multiprocessors=multiprocessors, **AMPERE)).stdout == "[0, 0]\n"
+
+
+def test_without_nvrtc_a_wrong_kernel_gives_way_to_a_tactic_that_needs_none(cli, machine, tmp_path):
+    nodes = "t = Transpose<perm=[0,1,3,2]>(x)  s = MatMul(x, t)  p = Softmax(s)  y = MatMul(p, x)"
+    model = model_bytes(f"(float16[1,2,300,64] x) => (float16[1,2,300,64] y) {{ {nodes} }}")
+    ingot.build(model, arch="sm_86").save(tmp_path / "attention.engine")
+    np.save(tmp_path / "x.npy", np.ones((1, 2, 300, 64), np.float16))
+    for major in 12, 13:
+        subprocess.run(["cc", "-shared", "-xc", os.devnull, "-o", tmp_path / f"libnvrtc.so.{major}"], check=True)
+    said = cli("run", "attention.engine", "-i", "x.npy", "-o", "y.npy", **machine(tmp_path, **AMPERE)).stderr
+    assert "wrong numbers" in said and "nvidia-cuda-nvrtc" in said and "slowly on the host" in said
+    assert (np.load(tmp_path / "y.npy") == 1).all()
 
 
 def test_the_doctor_runs_a_kernel(cli, machine):

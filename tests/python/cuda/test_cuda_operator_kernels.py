@@ -8,7 +8,9 @@ import onnx
 import pytest
 
 import ingot
+import machine_code
 from onnx_runtime_check import Fixed, node_model
+from tactics import CARDS
 
 
 def zeros(*shape, dtype="f"):
@@ -35,26 +37,26 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(
-    "arch", ["sm_90", *(pytest.param(arch, marks=pytest.mark.full) for arch in ("sm_80", "sm_120"))]
-)
+@pytest.mark.parametrize("arch", ["sm_90", *CARDS, pytest.param("sm_80", marks=pytest.mark.full)])
 @pytest.mark.parametrize("name", CASES)
 def test_operator_has_a_kernel(name, arch):
     op_type, inputs, outputs, attributes = CASES[name]
-    steps = ingot.build(node_model(op_type, inputs, outputs, **attributes)[0], device="cuda", arch=arch).describe()[
-        "steps"
-    ]
+    engine = ingot.build(node_model(op_type, inputs, outputs, **attributes)[0], device="cuda", arch=arch)
+    steps = engine.describe()["steps"]
+    if arch in CARDS:
+        assert not any(machine_code.local_bytes(code) for code in machine_code.modules(engine.to_bytes()))
     assert f"cuda.{name.partition('-')[0]}" in [step["tactic"] for step in steps]
     assert not any(step["on_host"] for step in steps)
 
 
-def test_a_cache_is_updated_on_the_gpu():
+@pytest.mark.parametrize("arch", ["sm_90", *CARDS])
+def test_a_cache_is_updated_on_the_gpu(arch):
     model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 24]>
         g (float[1,2,1,8] x, float[1,2,4096,8] cache, int64[1] at) => (float[1,2,4096,8] all, float[1,1,1,1] y) {
             all = TensorScatter(cache, x, at)
             y = ReduceSum(all)
         }""")
-    engine = ingot.build(model.SerializeToString(), device="cuda", arch="sm_90")
+    engine = ingot.build(model.SerializeToString(), device="cuda", arch=arch)
     assert not any(step["on_host"] for step in engine.describe()["steps"])
     assert b"generic_copy_unless_same" in engine.to_bytes()
 

@@ -223,9 +223,7 @@ def test_hopper_kernels_multiply_without_spills_and_wait_for_their_sums(make, ch
     assert not any("LDL" in listing[listing.index("HGMMA") : listing.rindex("HGMMA")] for listing in listings)
 
 
-@pytest.mark.parametrize(
-    "arch", [pytest.param(arch, marks=() if arch == "sm_86" else pytest.mark.full) for arch in CARDS]
-)
+@pytest.mark.parametrize("arch", CARDS)
 @pytest.mark.parametrize(("make", "choice", "left"), each([c for c in CASES if MMA in c[1]], quick=(3, 5)))
 def test_fits_other_cards_without_spilling(make, choice, left, arch, monkeypatch):
     engine = build_as_chosen(make, choice, left, monkeypatch, arch=arch)

@@ -295,10 +295,7 @@ def test_is_clean_under_the_sanitizer(choice, make, tool, cli, tmp_path, monkeyp
     tactics.assert_clean_under_the_sanitizer(tool, engine, {"x": x.numpy()}, cli, tmp_path)
 
 
-@pytest.mark.parametrize(
-    "arch",
-    ["sm_90", *(pytest.param(card, marks=[] if card == "sm_75" else pytest.mark.full) for card in tactics.CARDS)],
-)
+@pytest.mark.parametrize("arch", ["sm_90", *tactics.CARDS])
 @pytest.mark.parametrize(("choice", "make"), ONE_OF_EACH)
 def test_compiles_without_spills(choice, make, arch, monkeypatch):
     tactics.skip_without_hardware_for(choice, arch=arch)

@@ -6,8 +6,9 @@ import torch
 import torch.nn.functional as F
 
 import ingot
+import machine_code
 from small_models import model_bytes
-from tactics import assert_clean_under_the_sanitizer
+from tactics import CARDS, assert_clean_under_the_sanitizer
 
 
 def copies(dtype):
@@ -69,9 +70,10 @@ def feed_for(engine, seed):
     }
 
 
+@pytest.mark.parametrize("arch", ["sm_90", *CARDS])
 @pytest.mark.parametrize("case", CASES)
-def test_the_kernel_is_chosen_and_compiles(case):
-    build(case, arch="sm_90")
+def test_the_kernel_is_chosen_and_compiles_without_spills(case, arch):
+    assert not any(machine_code.local_bytes(code) for code in machine_code.modules(build(case, arch=arch).to_bytes()))
 
 
 @pytest.mark.gpu
@@ -95,3 +97,11 @@ def test_each_run_is_exact_and_a_bad_index_is_a_fault(case):
 def test_is_clean_under_the_sanitizer(case, tool, cli, tmp_path):
     engine = build(case)
     assert_clean_under_the_sanitizer(tool, engine, feed_for(engine, 0), cli, tmp_path)
+
+
+@pytest.mark.parametrize("arch", CARDS)
+def test_repacking_filters_compiles_without_spills(arch):
+    graph = "(float16[1,24,9,9] x, float16[40,24,3,3] w) => (float16[] y) { y = Conv(x, w) }"
+    engine = ingot.build(model_bytes(graph), device="cuda", arch=arch, borrow="w", level=0)
+    assert "cuda.deinterleave" in [step["tactic"] for step in engine.describe()["steps"]]
+    assert not any(machine_code.local_bytes(code) for code in machine_code.modules(engine.to_bytes()))

@@ -162,10 +162,6 @@ static void compile_next(void *user, int64_t task, int worker) {
 }
 
 static status compile_all(cuda_device *d, compilation *work, size_t count, const reporter *progress) {
-    if (!d->compiler.architecture) {
-        TRY(nvrtc_load(d->api.major, &d->compiler));
-        TRY(nvrtc_aim(&d->compiler, d->api.major, d->architecture));
-    }
     thread_pool *pool;
     int processors = processor_count();
     TRY(thread_pool_create(d->base.allocator, (size_t)processors < count ? processors : (int)count, &pool));
@@ -181,6 +177,27 @@ static status compile_all(cuda_device *d, compilation *work, size_t count, const
         *kept = status_first(*kept, work[i].failure);
     }
     return status_first(failure, refusal);
+}
+
+static status load_compiler(cuda_device *d) {
+    if (d->compiler.architecture)
+        return NULL;
+    TRY(nvrtc_load(d->api.major, &d->compiler));
+    return nvrtc_aim(&d->compiler, d->api.major, d->architecture);
+}
+
+static status compile_or_refuse(cuda_device *d, compilation *work, size_t count, const reporter *progress) {
+    status missing = load_compiler(d);
+    if (!missing)
+        return compile_all(d, work, count, progress);
+    if (!d->base.found_wrong_kernel)
+        return missing;
+    status refusal =
+        status_make(INGOT_UNSUPPORTED, "a kernel that the engine lacks: %s", ingot_status_message(missing));
+    ingot_status_destroy(missing);
+    for (size_t i = 0; i < count; i++)
+        refuse(d, work[i].kernel, refusal);
+    return refusal;
 }
 
 /* Cached code that this driver rejects, as it does code from a newer CUDA, is compiled again. */
@@ -199,7 +216,7 @@ static status make_ready(cuda_device *d, cuda_kernel *first, const reporter *pro
         if (!load_cached(d, k) && !LIST_PUSH(&scratch, &work, (compilation){d, k, NULL}))
             failure = status_out_of_memory();
     if (!failure && work.count)
-        failure = compile_all(d, work.items, work.count, progress);
+        failure = compile_or_refuse(d, work.items, work.count, progress);
     arena_release(&scratch);
     return failure;
 }

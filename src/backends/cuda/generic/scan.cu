@@ -2,7 +2,8 @@
 // each totals its own stretch, then runs through it again from the total of those before.
 using given::T0, given::T1, given::Value, given::Op;
 
-extern "C" __global__ void __launch_bounds__(STRIDED_THREADS)
+// With no minimum of blocks, the assembler aims at full occupancy on sm_100, and spills.
+extern "C" __global__ void __launch_bounds__(STRIDED_THREADS, ARCHITECTURE == 100)
     generic_scan(const __grid_constant__ strided_arguments a) {
     __shared__ Value totals[STRIDED_THREADS];
     pdl_launch_dependents();
