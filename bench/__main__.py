@@ -16,7 +16,7 @@ from models import NAMES
 
 from bench import BUILD, report
 from bench.names import ALL, PREPARATION_S
-from bench.workers import preload, run_all
+from bench.workers import preload, run_all, set_up_inductor
 
 _LIBRARIES = (
     "diffusers.models.autoencoders",
@@ -89,8 +89,7 @@ def _parse():
 
 
 def _preload(settings):
-    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(settings.work / "inductor"))
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
+    set_up_inductor(settings)
     from_libraries = any(name in ALL and name not in NAMES for name in settings.names)
     return preload(["bench.contenders", *(_LIBRARIES if from_libraries else ())])
 

@@ -7,13 +7,12 @@ from fp32 over 1.25 times as far as its recipe does when PyTorch simulates it.
 import argparse
 import json
 import math
-import os
 import signal
 import sys
 from pathlib import Path
 
 from bench import BUILD, report
-from bench.workers import run_all
+from bench.workers import run_all, set_up_inductor
 
 TRANSFORMERS = ("flux_transformer", "wan_transformer")
 NAMES = (*TRANSFORMERS, "sdxl_unet", "video_unet", "upscaler_compact", "upscaler_rrdb", "wan_decoder")
@@ -39,17 +38,12 @@ def _parse() -> argparse.Namespace:
     return settings
 
 
-def _best_ms(figures: dict[str, float]) -> float:
-    return min((figures[key] for key in ("ms", "eager_ms", "compiled_ms") if key in figures), default=math.nan)
-
-
 def main() -> int:
     settings = _parse()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     peers = () if settings.no_torch else ("torch", "torch_fp8")
     tasks = [(each, name) for name in settings.names for each in ("ingot", *peers[: 1 + (name in TRANSFORMERS)])]
-    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(settings.work / "inductor"))
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
+    set_up_inductor(settings)
     results = run_all(tasks, settings, "bench.fp8_contenders")
     if settings.json:
         settings.json.write_text(json.dumps({" ".join(task): figures for task, figures in results.items()}))
@@ -60,7 +54,7 @@ def main() -> int:
     print(f"\n| Workload | Ingot, ms | PyTorch, ms | Ratio | PyTorch in FP8, ms | Error | Simulated |\n{'| --- ' * 7}|")
     sound = True
     for name in settings.names:
-        ours, half, fp8 = (_best_ms(results.get((each, name), {})) for each in ("ingot", "torch", "torch_fp8"))
+        ours, half, fp8 = (report.best_ms(results.get((each, name), {})) for each in ("ingot", "torch", "torch_fp8"))
         error, simulated = (results["ingot", name].get(key, math.nan) for key in ("error", "simulated_error"))
         row = f"| `{name}` | {ours:.3g} | {half:.3g} | {half / ours:.2f} | {fp8:.3g} | {error:.2e} | {simulated:.2e} |"
         print(row.replace(" nan ", " "))

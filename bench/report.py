@@ -1,5 +1,6 @@
 """Prints the benchmark's results as tables."""
 
+import math
 import statistics
 from collections import defaultdict
 
@@ -33,14 +34,19 @@ def worst_output(ours):
     return found[name], ours["torch_errors"][name], found[name] <= ours["error_bounds"][name]
 
 
+def best_ms(figures):
+    """Of a contender's ways to run; NaN if none was timed."""
+    return min((figures[key] for key in ("eager_ms", "compiled_ms", "ms") if key in figures), default=math.nan)
+
+
 def ratios(results):
     """The peer's best time over Ingot's, for each workload that both finished."""
     found = {}
     for name, result in results.items():
         ours, peer = result["ingot"], result.get("torch") or result.get("onnxruntime") or {}
-        times = [peer[key] for key in ("eager_ms", "compiled_ms", "ms") if key in peer]
-        if times and "ms" in ours and ("failure" not in peer or "compiled_ms" in peer):
-            found[name] = min(times) / ours["ms"]
+        theirs = best_ms(peer)
+        if not math.isnan(theirs) and "ms" in ours and ("failure" not in peer or "compiled_ms" in peer):
+            found[name] = theirs / ours["ms"]
     return found
 
 

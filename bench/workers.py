@@ -229,6 +229,12 @@ def _driver_is_untouched():
         return True
 
 
+def set_up_inductor(settings):
+    """Before PyTorch's compiler is imported. The workers share its cache, and leave each other some cores."""
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(settings.work / "inductor"))
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
+
+
 def preload(modules):
     """Imports once what every worker would, and returns the method by which to start them."""
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"

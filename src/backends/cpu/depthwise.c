@@ -8,7 +8,7 @@ typedef struct depthwise_launch {
     const evaluator *epilogue;
     convolution geometry;
     panels weights;
-    packed_filters packed;
+    packed_operand packed;
     int32_t *sources;
     int64_t task_pixels, scratch_floats;
 } depthwise_launch;
@@ -49,7 +49,7 @@ static status prepare(const preparation *how, const step *s, const char *config,
     const int64_t tap_floats = p->depth * (int64_t)(sizeof(depthwise_tap) / sizeof(float));
     l->scratch_floats = round_up(l->task_pixels * p->width + tap_floats, LANES_MAX);
     l->base.workspace_bytes = cpu_of(how)->threads * l->scratch_floats * (int64_t)sizeof(float);
-    TRY(packed_filters_prepare(how, p, "panels", panels_pack, panels_floats(p), &l->base, &l->packed));
+    TRY(packed_operand_prepare(how, p, "panels", panels_pack, panels_floats(p), &l->base, &l->packed));
     *out = &l->base;
     return NULL;
 }
@@ -83,7 +83,7 @@ static void run_task(void *user, int64_t task, int worker) {
 
 static status enqueue(launch *base, const invocation *call) {
     depthwise_launch l = *(const depthwise_launch *)base;
-    packed_filters_refresh(&l.packed, &l.weights, base, call);
+    packed_operand_refresh(&l.packed, &l.weights, base, call);
     thread_pool_run(call->queue->device->pool, ceil_div(l.geometry.pixels, l.task_pixels), run_task,
                     &(depthwise_job){&l, call});
     return NULL;

@@ -14,7 +14,7 @@ typedef struct gemm_launch {
     const evaluator *epilogue;
     convolution geometry;
     panels right;
-    const float *packed; /* NULL unless the right operand is constant */
+    packed_operand packed; /* has no data unless the right operand is constant */
     bool is_convolution, copies_left, packs_right;
     int64_t batch, rows; /* a convolution's batch is its groups */
     int64_t a_batch_stride, a_row_stride, a_depth_stride;
@@ -102,18 +102,17 @@ static status prepare(const preparation *how, const step *s, const char *config,
     describe_left(s, l);
     l->right = panels_of(cpu->kernels, s, false);
     TRY(evaluator_create_epilogue(how, s, l->is_convolution ? 1 : 2, &l->epilogue));
-    if (view_is_constant(how, &s->operands[1]))
-        TRY(panels_derive(how, &l->right, "panels", panels_pack, panels_floats(&l->right), &l->packed));
-    else
-        l->packs_right = l->is_convolution || l->rows > UNPACKED_ROWS_MAX || l->right.column_stride != 1 ||
-                         l->right.columns % cpu->kernels->lanes != 0;
+    l->packs_right = view_is_constant(how, &s->operands[1]) || l->is_convolution || l->rows > UNPACKED_ROWS_MAX ||
+                     l->right.column_stride != 1 || l->right.columns % cpu->kernels->lanes != 0;
     share_work(l, rows, columns, cpu->threads);
     l->block_depth = even_part(l->right.depth, depth, LANES_MAX);
     l->left_stride = odd_lines(l->block_depth);
     l->sum_stride = l->block_panels > 1 ? odd_lines(l->block_panels * l->right.width) : l->right.width;
     l->scratch_floats = round_up(l->block_rows * (l->sum_stride + (l->copies_left ? l->left_stride : 0)), LANES_MAX);
-    l->base.workspace_bytes =
-        (cpu->threads * l->scratch_floats + (l->packs_right ? panels_floats(&l->right) : 0)) * (int64_t)sizeof(float);
+    l->base.workspace_bytes = cpu->threads * l->scratch_floats * (int64_t)sizeof(float);
+    if (l->packs_right)
+        TRY(packed_operand_prepare(how, &l->right, "panels", panels_pack, panels_floats(&l->right), &l->base,
+                                   &l->packed));
     *out = &l->base;
     return NULL;
 }
@@ -133,7 +132,7 @@ static const float *right_at(const gemm_job *job, int64_t batch, int64_t panel, 
     const gemm_launch *l = job->launch;
     const panels *p = &l->right;
     batch = p->matrices > 1 ? batch : 0;
-    if (l->packed || l->packs_right)
+    if (l->packs_right)
         return job->b + ((batch * p->count + panel) * p->depth + depth) * p->width;
     return job->b + batch * p->matrix_stride + panel * p->width + depth * p->channel_stride;
 }
@@ -142,7 +141,7 @@ static const float *right_at(const gemm_job *job, int64_t batch, int64_t panel, 
 static lookahead right_after(const gemm_job *job, int64_t task, const gemm_block *b, int64_t panel, int64_t depth) {
     const gemm_launch *l = job->launch;
     int64_t batch = b->batch;
-    if (!l->packed)
+    if (!l->packed.data)
         return (lookahead){0};
     if (++panel == b->panel_end) {
         panel = b->panel;
@@ -204,7 +203,7 @@ static void run_task(void *user, int64_t task, int worker) {
     prefetch_list list;
     list_prefetches(job, task, &b, &where, &list);
     multiplication m = {.a_depth_stride = 1,
-                        .b_stride = l->packed || l->packs_right ? p->width : p->channel_stride,
+                        .b_stride = l->packs_right ? p->width : p->channel_stride,
                         .c_stride = l->sum_stride,
                         .rows = b.rows,
                         .prefetches = &list};
@@ -225,13 +224,11 @@ static void run_task(void *user, int64_t task, int worker) {
 static status enqueue(launch *base, const invocation *call) {
     const gemm_launch *l = (const gemm_launch *)base;
     const cpu_device *cpu = call->queue->device;
+    packed_operand packed = l->packed;
+    if (l->packs_right)
+        packed_operand_refresh(&packed, &l->right, base, call);
     gemm_job job = {l, call, view_floats(&base->step->operands[0], call->buffers),
-                    l->packed ? l->packed : view_floats(l->right.source, call->buffers)};
-    if (l->packs_right) {
-        float *packed = workspace_floats(base, call) + cpu->threads * l->scratch_floats;
-        panels_pack(&l->right, cpu->pool, job.b, packed);
-        job.b = packed;
-    }
+                    l->packs_right ? packed.data : view_floats(l->right.source, call->buffers)};
     thread_pool_run(cpu->pool, l->batch * l->row_blocks * l->panel_blocks, run_task, &job);
     return NULL;
 }

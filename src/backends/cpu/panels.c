@@ -132,19 +132,19 @@ status panels_derive(const preparation *how, const panels *p, const char *name, 
     return NULL;
 }
 
-status packed_filters_prepare(const preparation *how, const panels *p, const char *name, packing_fn pack,
-                              int64_t floats, launch *of, packed_filters *out) {
-    *out = (packed_filters){NULL, pack, round_up(of->workspace_bytes / (int64_t)sizeof(float), LANES_MAX)};
+status packed_operand_prepare(const preparation *how, const panels *p, const char *name, packing_fn pack,
+                              int64_t floats, launch *of, packed_operand *out) {
+    *out = (packed_operand){NULL, pack, round_up(of->workspace_bytes / (int64_t)sizeof(float), LANES_MAX)};
     if (view_is_constant(how, p->source))
         return panels_derive(how, p, name, pack, floats, &out->data);
     of->workspace_bytes = (out->workspace_floats + floats) * (int64_t)sizeof(float);
     return NULL;
 }
 
-void packed_filters_refresh(packed_filters *filters, const panels *p, const launch *of, const invocation *call) {
-    if (filters->data)
+void packed_operand_refresh(packed_operand *packed, const panels *p, const launch *of, const invocation *call) {
+    if (packed->data)
         return;
-    float *to = workspace_floats(of, call) + filters->workspace_floats;
-    filters->pack(p, call->queue->device->pool, view_floats(p->source, call->buffers), to);
-    filters->data = to;
+    float *to = workspace_floats(of, call) + packed->workspace_floats;
+    packed->pack(p, call->queue->device->pool, view_floats(p->source, call->buffers), to);
+    packed->data = to;
 }

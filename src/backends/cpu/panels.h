@@ -49,19 +49,19 @@ void constant_evict(const preparation *how, const view *of);
 MUST_USE status panels_derive(const preparation *how, const panels *p, const char *name, packing_fn pack,
                               int64_t floats, const float **out);
 
-/* Filters in a kernel's own layout: packed once if they are constant, and else by each run, into its workspace. */
-typedef struct packed_filters {
-    const float *data; /* NULL until a run has packed them */
+/* A right operand in a kernel's own layout: packed once if it is constant, and else by each run, into its workspace. */
+typedef struct packed_operand {
+    const float *data; /* NULL until a run has packed it */
     packing_fn pack;
-    int64_t workspace_floats; /* where they go */
-} packed_filters;
+    int64_t workspace_floats; /* where it goes */
+} packed_operand;
 
 static inline bool has_weights(const preparation *how, const step *s) {
     return s->borrows_weights || view_is_constant(how, &s->operands[1]);
 }
 
 /* As panels_derive. May add to the launch's workspace. */
-MUST_USE status packed_filters_prepare(const preparation *how, const panels *p, const char *name, packing_fn pack,
-                                       int64_t floats, launch *of, packed_filters *out);
+MUST_USE status packed_operand_prepare(const preparation *how, const panels *p, const char *name, packing_fn pack,
+                                       int64_t floats, launch *of, packed_operand *out);
 /* Fills in `data`, in a copy that lasts for this run. */
-void packed_filters_refresh(packed_filters *filters, const panels *p, const launch *of, const invocation *call);
+void packed_operand_refresh(packed_operand *packed, const panels *p, const launch *of, const invocation *call);

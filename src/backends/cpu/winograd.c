@@ -22,7 +22,7 @@ typedef struct winograd_launch {
     const evaluator *epilogue;
     convolution geometry;
     panels weights;
-    packed_filters packed;
+    packed_operand packed;
     bool keeps_weights, two_pass;
     int64_t depth; /* the channels of all the kernel's planes */
     int64_t tiles_down, tiles_across, tiles, block_tiles, blocks;
@@ -144,8 +144,8 @@ static status prepare(const preparation *how, const step *s, const char *config,
     TRY(evaluator_create_epilogue(how, s, 1, &l->epilogue));
     const panels *p = &l->weights;
     TRY(l->keeps_weights
-            ? packed_filters_prepare(how, p, "winograd", transform_weights, 4 * panels_floats(p), &l->base, &l->packed)
-            : packed_filters_prepare(how, p, "panels", panels_pack, panels_floats(p), &l->base, &l->packed));
+            ? packed_operand_prepare(how, p, "winograd", transform_weights, 4 * panels_floats(p), &l->base, &l->packed)
+            : packed_operand_prepare(how, p, "panels", panels_pack, panels_floats(p), &l->base, &l->packed));
     *out = &l->base;
     return NULL;
 }
@@ -361,7 +361,7 @@ static status enqueue(launch *base, const invocation *call) {
     winograd_launch l = *(const winograd_launch *)base;
     thread_pool *pool = call->queue->device->pool;
     winograd_job job = {&l, call};
-    packed_filters_refresh(&l.packed, &l.weights, base, call);
+    packed_operand_refresh(&l.packed, &l.weights, base, call);
     if (l.two_pass) {
         thread_pool_run(pool, l.tiles, transform_tile, &job);
         thread_pool_run(pool, l.blocks * l.bundles, run_transformed_bundle, &job);
