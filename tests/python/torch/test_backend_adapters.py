@@ -6,6 +6,9 @@ import pytest
 import torch
 from torch import nn
 
+from ingot.torch._backend.table import require
+from ingot.torch._backend.translation import Translation
+
 PLACES = ["reference", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
@@ -59,6 +62,22 @@ def test_adapters_join_the_weights_and_follow_every_change(place, dtype, factors
             check(fast, model, x)
     expected = ["low_rank_update"] * len(ranks) + ["matmul"]
     assert [kinds(engine) for engine in backend_engines] == [expected] * 2
+
+
+def test_a_scale_that_pytorch_casts_on_the_host_is_still_a_weight(monkeypatch, backend_engines):
+    """As it does beside a GPU."""
+    translate = Translation._apply_row
+
+    def leave_scalars(self, node, is_constant):
+        require(is_constant or self.value(node).rank > 0)
+        return translate(self, node, is_constant)
+
+    monkeypatch.setattr(Translation, "_apply_row", leave_scalars)
+    model = Adapted(16, 16, [4])
+    fast = prepare(model, "reference", torch.bfloat16)
+    for model.scale in 1.0, 0.6, 0.3:
+        check(fast, model, torch.randn(16, 16).bfloat16())
+    assert [kinds(engine) for engine in backend_engines] == [["low_rank_update", "matmul"]] * 2
 
 
 @pytest.mark.parametrize("place", PLACES)

@@ -3,7 +3,7 @@
 import torch
 from torch import fx
 
-IS_WEIGHT = "ingot_is_weight"  # in an argument's `meta`
+IS_WEIGHT = "ingot_is_weight"  # in a node's `meta`
 
 aten = torch.ops.aten
 _CASTS = (torch.ops.prims.convert_element_type.default, aten._to_copy.default)
@@ -35,3 +35,7 @@ def mark_weights(graph: fx.Graph) -> None:
     static = set(found.static_input_indices if found else ())
     for position, argument in enumerate(graph.find_nodes(op="placeholder")):
         argument.meta[IS_WEIGHT] = position in static or _is_adapter_scale(argument)
+    # Beside a GPU, PyTorch casts a scale on the host, and the engine is given the result.
+    for node in graph.nodes:
+        if node.target in _CASTS and node.all_input_nodes[0].meta.get(IS_WEIGHT) and not node.meta["val"].ndim:
+            node.meta[IS_WEIGHT] = True
