@@ -11,7 +11,7 @@ typedef struct target {
     dtype_set quantized_types;
     /* Those run on tensor cores: their zero points are 0, they give fp32, and convolutions have one group. */
     bool symmetric_products;
-    bool quantizes_in_steps;   /* SATURATE and QUANTIZE_ROWS have kernels, and a quantised product may store twice */
+    bool quantizes_in_steps;   /* SATURATE and QUANTIZE_ROWS have kernels, and may share a stored value's step */
     bool packed_matmuls;       /* a matmul may read 4-bit weights as they are stored */
     bool sums_groups_directly; /* a grouped convolution never transforms its operands, so it is exact on integers */
     bool has_tf32;

@@ -71,25 +71,29 @@ static affine address_in(const view *destination, const index_map *map) {
     return at;
 }
 
-/* That of the root's scales, or else of the value that it quantises. */
-static status place_second_store(planner *p, node *root, const fusion *fused, const product_axes *axes) {
-    instruction *store = program_second_store(&fused->program);
-    view *place;
-    if (store->kind == INSTRUCTION_SCALE_ROW) {
-        shape rows = root->shape;
-        rows.dims[rows.rank - 1] = 1;
-        TRY(planner_allocate(p, INGOT_FLOAT32, &rows, NULL, &place));
-        place->strides[rows.rank - 1] = 0;
-        facts_of(p, root)->results = place;
-    } else {
-        int order[RANK_MAX];
-        choose_order(p, fused->also_stored, fused, axes, order);
-        TRY(planner_reserve(p, fused->also_stored, order, &place));
-        facts_of(p, fused->also_stored)->place = place;
-    }
+static void aim_store(instruction *store, const view *place, const index_map *map) {
     store->buffer = place->buffer;
     store->stored = place->type;
-    store->at = address_in(place, &fused->root_map);
+    store->at = address_in(place, map);
+}
+
+static status place_scales(planner *p, node *root, const fusion *fused) {
+    view **place = &facts_of(p, root)->results;
+    shape rows = root->shape;
+    rows.dims[rows.rank - 1] = 1;
+    TRY(planner_allocate(p, INGOT_FLOAT32, &rows, NULL, place));
+    (*place)->strides[rows.rank - 1] = 0;
+    aim_store(program_find(&fused->program, INSTRUCTION_SCALE_ROW), *place, &fused->root_map);
+    return NULL;
+}
+
+/* The value that the root quantises, which has the root's shape. */
+static status place_source(planner *p, const fusion *fused, const product_axes *axes) {
+    view **place = &facts_of(p, fused->also_stored)->place;
+    int order[RANK_MAX];
+    choose_order(p, fused->also_stored, fused, axes, order);
+    TRY(planner_reserve(p, fused->also_stored, order, place));
+    aim_store(program_find(&fused->program, INSTRUCTION_STORE), *place, &fused->root_map);
     return NULL;
 }
 
@@ -122,8 +126,10 @@ static status emit_fused(planner *p, node *root, const fusion *fused, const view
         TRY(planner_reserve(p, root, order, &facts_of(p, root)->place));
         destination = facts_of(p, root)->place;
     }
-    if (program_second_store(&s.program))
-        TRY(place_second_store(p, root, fused, &axes));
+    if (program_find(&s.program, INSTRUCTION_SCALE_ROW))
+        TRY(place_scales(p, root, fused));
+    if (fused->also_stored)
+        TRY(place_source(p, fused, s.kind == STEP_PRODUCT ? &axes : NULL));
     s.output = *destination;
     s.value = root;
     add_store(&s.program, &fused->root_map, destination);
@@ -172,12 +178,12 @@ static status compute(planner *p, node *root, const view *destination) {
     }
 }
 
-/* One step for a value and its codes, if the value's product can take both. */
+/* One step for a value and its codes, if one can take both. */
 static status compute_with_codes(planner *p, node *n) {
     node *codes = facts_of(p, n)->codes;
     fusion fused;
     TRY(fuse(p, codes, n, &fused));
-    if (!fused.blocker && node_is_quantized_product(fused.anchor) && program_second_store(&fused.program))
+    if (!fused.blocker && program_find(&fused.program, INSTRUCTION_STORE))
         return emit_fused(p, codes, &fused, NULL);
     return compute(p, n, NULL);
 }

@@ -20,5 +20,5 @@ typedef struct fusion {
 } fusion;
 
 /* The instructions go in the plan's arena. `also_stored` is NULL, or a value that the root is computed from element
- * by element, which gets an INSTRUCTION_STORE. The program's second store has no place yet either. */
+ * by element, which gets an INSTRUCTION_STORE. Neither that nor an INSTRUCTION_SCALE_ROW has a place yet. */
 MUST_USE status fuse(planner *p, node *root, node *also_stored, fusion *out);

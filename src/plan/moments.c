@@ -38,8 +38,9 @@ static bool find_axes(const program *p, const affine *read, group_norm *out) {
 
 static bool find_group_norm(const step *s, int64_t elements_min, group_norm *out) {
     const program *p = &s->program;
-    if (s->kind != STEP_ROW || s->op->id != PRIMITIVE_NORM || !s->attributes.norm.centred || program_second_store(p) ||
-        program_points(p) < elements_min || p->instruction_count > ACCESS_MAX - ADDED_INSTRUCTIONS)
+    if (s->kind != STEP_ROW || s->op->id != PRIMITIVE_NORM || !s->attributes.norm.centred ||
+        program_find(p, INSTRUCTION_SCALE_ROW) || program_points(p) < elements_min ||
+        p->instruction_count > ACCESS_MAX - ADDED_INSTRUCTIONS)
         return false;
     const instruction *row = program_row(p), *load = &p->instructions[row->operands[0]];
     if (!instruction_is_plain_load(load) || !dtype_is_half(load->stored) || row->type != INGOT_FLOAT32)
@@ -60,7 +61,7 @@ static bool find_group_norm(const step *s, int64_t elements_min, group_norm *out
 static bool has_product_beside(const planner *p, size_t index, const group_norm *norm) {
     const step *s = &p->steps.items[index];
     if (index && s[-1].kind == STEP_PRODUCT && s[-1].op->id != PRIMITIVE_ATTENTION &&
-        s[-1].output.buffer == norm->x.buffer)
+        step_writes(&s[-1], norm->x.buffer))
         return true;
     const step *next = s + 1;
     return index + 1 < p->steps.count && next->op && next->op->id == PRIMITIVE_CONV &&

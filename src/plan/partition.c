@@ -205,10 +205,21 @@ static bool is_computed(const planner *p, const node *root) {
     return true;
 }
 
+/* The value whose step can write this part of a concatenation: itself, or what it reshapes or transposes. NULL if that
+ * is not stored. */
+static node *resident_of(const planner *p, node *part) {
+    while (!facts_of(p, part)->root || !is_computed(p, part)) {
+        if (!is_bijective(part) || is_given(p, part))
+            return NULL;
+        part = part->inputs[0];
+    }
+    return part;
+}
+
 /* Whether a concatenation would cost nothing to store, since each part can be written into it. */
 static bool has_only_stored_parts(const planner *p, const node *concat) {
     for (int i = 0; i < concat->input_count; i++)
-        if (!facts_of(p, concat->inputs[i])->root || !is_computed(p, concat->inputs[i]))
+        if (!resident_of(p, concat->inputs[i]))
             return false;
     return true;
 }
@@ -298,12 +309,6 @@ static void pass_layout_wishes(planner *p, const node *n) {
     }
 }
 
-/* The part, or the concatenation that it merely reshapes. */
-static node *resident_of(const planner *p, node *part) {
-    node *inner = node_is(part, PRIMITIVE_RESHAPE) ? part->inputs[0] : NULL;
-    return node_is(inner, PRIMITIVE_CONCAT) && facts_of(p, inner)->root ? inner : part;
-}
-
 /* Parts that are stored anyway are written straight into the concatenation. Later concatenations choose first, so that
  * in a dense block the earlier ones turn out to be slices of the last. */
 static void house_parts(planner *p, node *concat) {
@@ -311,8 +316,8 @@ static void house_parts(planner *p, node *concat) {
     int64_t start = 0;
     for (int i = 0; i < concat->input_count && facts->home_depth < HOME_DEPTH_MAX; i++) {
         node *part = concat->inputs[i], *resident = resident_of(p, part);
-        value_facts *of_part = facts_of(p, resident);
-        if (of_part->root && !of_part->home && resident->storage == concat->storage && is_computed(p, resident) &&
+        value_facts *of_part = resident ? facts_of(p, resident) : NULL;
+        if (of_part && !of_part->home && resident->storage == concat->storage &&
             !node_has(resident, PRIMITIVE_IS_OPAQUE)) {
             of_part->home = concat;
             of_part->home_part = part;
@@ -324,16 +329,32 @@ static void house_parts(planner *p, node *concat) {
     }
 }
 
-/* The 8-bit copy of a value that is stored anyway. */
-static void pair_with_source(planner *p, node *codes) {
+/* Whether the value is stored by a step that could go on to quantise it. */
+static bool can_store_codes(const planner *p, const node *n) {
+    const node *anchor = facts_of(p, n)->anchor;
+    return facts_of(p, n)->root && is_computed(p, n) && (dtype_is_half(n->storage) || n->storage == INGOT_FLOAT32) &&
+           !node_has(n, PRIMITIVE_IS_OPAQUE) && !node_is(n, PRIMITIVE_CONCAT) &&
+           (!anchor || node_is(anchor, PRIMITIVE_CONV) || node_is(anchor, PRIMITIVE_MATMUL) ||
+            node_is(anchor, PRIMITIVE_NORM));
+}
+
+/* The stored value that `codes` is an 8-bit copy of, if one step can make both. */
+static node *stored_source(const planner *p, const node *codes) {
+    const bool by_rows = node_is(codes, PRIMITIVE_QUANTIZE_ROWS);
+    if (!(by_rows || node_applies(codes, OP_SATURATE)) || codes->fixed || p->options->unfused)
+        return NULL;
     node *source = codes->inputs[0];
     while (is_inlined(p, source) &&
            (node_applies(source, OP_CAST) || (node_applies(source, OP_MUL) && source->inputs[1]->constant)))
         source = source->inputs[0];
-    value_facts *facts = facts_of(p, source);
-    if (facts->root && node_is_quantized_product(facts->anchor) && source != facts->anchor &&
-        dtype_is_float(source->type))
-        facts->codes = codes;
+    const node *anchor = facts_of(p, source)->anchor;
+    const bool holds_rows =
+        !by_rows || !anchor || node_normalises_rows(anchor, codes->shape.dims[codes->shape.rank - 1]);
+    return holds_rows && can_store_codes(p, source) ? source : NULL;
+}
+
+static void store_with_source(planner *p, node *n) {
+    facts_of(p, n)->root |= stored_source(p, n) != NULL;
 }
 
 static void for_each_computed(planner *p, void (*visit)(planner *, node *)) {
@@ -359,6 +380,7 @@ void planner_partition(planner *p, node *const *outputs, size_t output_count) {
     for (int round = 0; round < 3; round++) {
         store_shared(p, outputs, output_count);
         for_each_computed(p, bound_region);
+        for_each_computed(p, store_with_source);
     }
     for (size_t i = p->computed.count; i-- > 0;) {
         node *n = node_list_walk(&p->computed, i, -1);
@@ -368,7 +390,8 @@ void planner_partition(planner *p, node *const *outputs, size_t output_count) {
         p->eager_count += facts->eager;
         if (node_is(n, PRIMITIVE_CONCAT) && facts->root && !p->options->unfused)
             house_parts(p, n);
-        if (node_applies(n, OP_SATURATE) && facts->root && !p->options->unfused)
-            pair_with_source(p, n);
+        node *source = stored_source(p, n);
+        if (source)
+            facts_of(p, source)->codes = n;
     }
 }

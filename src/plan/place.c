@@ -97,7 +97,20 @@ status planner_find(planner *p, node *n, view **out) {
     return find_within(p, n, 0, out);
 }
 
-/* Reserves nothing if the part's region cannot take the value's shape. */
+/* Turns a view of `part` into one of `n`, which that reshapes and transposes. False if no strides do. */
+static bool view_back_to(const node *n, const node *part, view *seen) {
+    for (; part != n; part = part->inputs[0]) {
+        const view after = *seen;
+        seen->shape = part->inputs[0]->shape;
+        if (node_is(part, PRIMITIVE_RESHAPE) && !view_reshape(&after, seen))
+            return false;
+        for (int axis = 0; node_is(part, PRIMITIVE_TRANSPOSE) && axis < part->shape.rank; axis++)
+            seen->strides[part->attributes->transpose.permutation[axis]] = after.strides[axis];
+    }
+    return true;
+}
+
+/* Reserves nothing if the part's region cannot take the value's shape, or would make its step transpose. */
 static status reserve_in_home(planner *p, node *n, const int *order) {
     value_facts *facts = facts_of(p, n);
     const node *part = facts->home_part;
@@ -110,9 +123,11 @@ static status reserve_in_home(planner *p, node *n, const int *order) {
                     (part == n && facts->is_operand && !home->is_operand ? facts : home)->innermost);
     view *whole;
     TRY(planner_reserve(p, facts->home, wished, &whole));
-    view region = concat_region(whole, facts->home, part, facts->home_start), own = region;
-    own.shape = n->shape;
-    return part == n || view_reshape(&region, &own) ? keep(p, &own, &facts->reserved) : NULL;
+    view own = concat_region(whole, facts->home, part, facts->home_start);
+    if (!view_back_to(n, part, &own))
+        return NULL;
+    const bool follows_home = part == n || node_is(n, PRIMITIVE_CONCAT) || !n->shape.rank;
+    return follows_home || own.strides[order[n->shape.rank - 1]] == 1 ? keep(p, &own, &facts->reserved) : NULL;
 }
 
 status planner_reserve(planner *p, node *n, const int *order, view **out) {

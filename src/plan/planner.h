@@ -35,7 +35,7 @@ typedef struct value_facts {
     bool is_operand; /* whether that product reads this very value */
 
     node *home;         /* the concatenation inside whose buffer it is written */
-    node *home_part;    /* itself, or the reshape of it that is that one's part */
+    node *home_part;    /* itself, or the view of it that is that one's part */
     int64_t home_start; /* along that one's axis */
     int home_depth;
     bool houses; /* a concatenation that is some value's home */
@@ -44,7 +44,7 @@ typedef struct value_facts {
     view *place;    /* where it can be read now */
     view *copy;     /* a second place, made for a product that could not read the first */
 
-    node *codes;                    /* a root that only scales and saturates this one, and may share its step */
+    node *codes;                    /* a root that only quantises this one, and may share its step */
     view *results;                  /* of a call, or the scales of a QUANTIZE_ROWS */
     struct pending_output *outputs; /* those that can be written once it is computed */
 } value_facts;

@@ -12,6 +12,8 @@
 #define INSTRUCTION_MAX 256
 /* Instructions that hold an affine form, so that a kernel's arguments fit in 4 KB. */
 #define ACCESS_MAX 24
+/* A value, its codes and their scales. */
+#define PROGRAM_STORES_MAX 3
 
 /* offset + the sum of strides[n] * (index of loop n). */
 typedef struct affine {
@@ -47,7 +49,8 @@ typedef enum instruction_kind {
      * reduced loop or on an earlier instruction that does. For the ARG kinds operands[1] is the position to report.
      * QUANTIZE_ROWS gives its operand as it is. */
     INSTRUCTION_ROW,
-    /* Gives operands[0], and also stores it as element `at` of `buffer`. Only in a quantised product's step. */
+    /* Gives operands[0], and also stores it as element `at` of `buffer`. Only in a step that goes on to quantise that
+     * value, and at most once. */
     INSTRUCTION_STORE,
     /* Gives operands[0] over its row's row_scale, which it stores likewise. Only in a row step, and only just before
      * the last instruction, a SATURATE. */
@@ -105,12 +108,23 @@ static inline bool instruction_has_address(const instruction *i) {
            instruction_writes(i);
 }
 
-/* The instruction that stores besides the last, or NULL. There is at most one. */
-static inline instruction *program_second_store(const program *p) {
+/* The first instruction of this kind, or NULL. */
+static inline instruction *program_find(const program *p, instruction_kind kind) {
     for (int i = 0; i < p->instruction_count; i++)
-        if (instruction_writes(&p->instructions[i]))
+        if (p->instructions[i].kind == kind)
             return &p->instructions[i];
     return NULL;
+}
+
+static inline bool program_stores_once(const program *p) {
+    return !program_find(p, INSTRUCTION_STORE) && !program_find(p, INSTRUCTION_SCALE_ROW);
+}
+
+static inline bool program_loads_from(const program *p, int buffer) {
+    for (int i = 0; i < p->instruction_count; i++)
+        if (p->instructions[i].kind == INSTRUCTION_LOAD && p->instructions[i].buffer == buffer)
+            return true;
+    return false;
 }
 
 /* Of a row step's program. */

@@ -128,7 +128,7 @@ static void read_row(machine *m, int row_at, scalar *row) {
 
 /* `given` holds the row primitive's values. */
 static void find_row_scale(machine *m, const scalar *given, scalar *room) {
-    const instruction *scaling = program_second_store(m->program);
+    const instruction *scaling = program_find(m->program, INSTRUCTION_SCALE_ROW);
     int64_t count = 0;
     do {
         m->heavy = given[count];
@@ -158,7 +158,7 @@ static status run_rows(machine *m, const step *s, arena *scratch) {
         else
             tensor_copy(&x, &y);
         const scalar *next = row + length;
-        if (program_second_store(p))
+        if (program_find(p, INSTRUCTION_SCALE_ROW))
             find_row_scale(m, next, row);
         do {
             m->heavy = dtype_is_float(heavy->type) ? *next++ : scalar_cast(*next++, y.type, heavy->type);

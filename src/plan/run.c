@@ -41,7 +41,7 @@ status run_create(const plan *p, const step *first, int count, arena *memory, st
     for (const step *s = first; s < end; s++) {
         out->reads_only_weights &= s->reads_only_weights;
         origin_count += (size_t)s->origin_count;
-        written_count += 2 + (size_t)s->result_count;
+        written_count += PROGRAM_STORES_MAX + (size_t)s->result_count;
     }
     TRY_ALLOC(out->origins = ARENA_NEW(memory, const char *, origin_count));
     TRY_ALLOC(out->private_buffers = ARENA_NEW(memory, int, written_count));

@@ -33,9 +33,17 @@ void step_visit_buffers(const step *s, void (*visit)(void *user, int buffer, boo
             visit(user, s->program.instructions[i].buffer, false);
     for (int i = 0; i < s->result_count; i++)
         visit(user, s->results[i].buffer, true);
-    if (program_second_store(&s->program))
-        visit(user, program_second_store(&s->program)->buffer, true);
+    for (int i = 0; i < s->program.instruction_count; i++)
+        if (instruction_writes(&s->program.instructions[i]))
+            visit(user, s->program.instructions[i].buffer, true);
     visit(user, s->output.buffer, true);
+}
+
+bool step_writes(const step *s, int buffer_index) {
+    for (int i = 0; i < s->program.instruction_count; i++)
+        if (instruction_writes(&s->program.instructions[i]) && s->program.instructions[i].buffer == buffer_index)
+            return true;
+    return s->output.buffer == buffer_index;
 }
 
 bool step_is_quantized(const step *s) {
@@ -109,21 +117,6 @@ void step_without_epilogue(const step *s, const view *to, instruction *product, 
     }
 }
 
-void step_keep_one_store(step *s, bool second) {
-    program *body = &s->program;
-    instruction *store = program_second_store(body);
-    if (second) {
-        body->store.buffer = store->buffer;
-        body->store.stored = store->stored;
-        body->store.at = store->at;
-        body->store.watch = 0;
-        body->instruction_count = store->operands[0] + 1;
-        program_prune(body);
-    } else {
-        *store = (instruction){INSTRUCTION_APPLY, store->type, {store->operands[0], NO_OPERAND, NO_OPERAND}, OP_CAST};
-    }
-}
-
 void step_copy(const view *from, const view *to, instruction *load, step *out) {
     *out = (step){.kind = STEP_MAP, .output = *to};
     program *body = &out->program;
@@ -168,7 +161,7 @@ static double view_bytes(const view *of) {
 /* Whether it comes from an earlier part of the run, if there is one. */
 static bool is_passed_on(const step *run, const step *reader, int buffer_index) {
     for (const step *s = run ? run->parts : reader; s < reader; s++)
-        if (s->output.buffer == buffer_index)
+        if (step_writes(s, buffer_index))
             return true;
     return false;
 }

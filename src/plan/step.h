@@ -19,6 +19,9 @@ view view_dense(int buffer, dtype type, const shape *of, const int *order);
  * does that for each part, and leaves out its private buffers. */
 void step_visit_buffers(const step *s, void (*visit)(void *user, int buffer, bool written), void *user);
 
+/* Whether a step that is not a run or a call stores anything in the buffer. */
+bool step_writes(const step *s, int buffer);
+
 /* Whether the step is a run, and only its parts touch the buffer. */
 bool step_keeps_private(const step *run, int buffer);
 
@@ -44,8 +47,6 @@ bool step_result_view(const step *s, int buffer, dtype stored, const affine *at,
 void step_finish_as_map(const step *s, int from, const view *partial, instruction *room, step *out);
 /* The product alone, stored in `to`. Its one instruction goes in `product`. */
 void step_without_epilogue(const step *s, const view *to, instruction *product, step *out);
-/* Edits a step that has an INSTRUCTION_STORE, so that it does only that store, or only the other. */
-void step_keep_one_store(step *s, bool second);
 /* A map that copies between views of one shape, converting floats. Its one instruction goes in `load`. */
 void step_copy(const view *from, const view *to, instruction *load, step *out);
 

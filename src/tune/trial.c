@@ -156,9 +156,9 @@ static status list_operands(trial *t, const step *s) {
     for (int i = 0; i < s->program.instruction_count; i++)
         if (s->program.instructions[i].kind == INSTRUCTION_LOAD)
             TRY(add_operand(t, s->program.instructions[i].buffer, s->program.instructions[i].stored, true));
-    const instruction *second = program_second_store(&s->program);
-    if (second)
-        TRY(add_operand(t, second->buffer, second->stored, false));
+    for (int i = 0; i < s->program.instruction_count; i++)
+        if (instruction_writes(&s->program.instructions[i]))
+            TRY(add_operand(t, s->program.instructions[i].buffer, s->program.instructions[i].stored, false));
     return NULL;
 }
 

@@ -1,4 +1,5 @@
 /* ingot_options_calibrate: measures the inputs of layers on samples, with nothing quantised. */
+#include <float.h>
 #include <math.h>
 
 #include "backends/target.h"
@@ -36,6 +37,29 @@ static status build_with(calibration *c, ingot_options *own, const model_file *m
     return ingot_context_create(c->subject.engine, &c->subject.context);
 }
 
+/* int8's steps are even, so clipping a few large values can cost less than coarser steps cost all the others. This is
+ * about the clip with the least squared error, in tenths of the largest magnitude and down to half of it. Lowering a
+ * clip c saves error while the mean excess over c is under c / (12 * 127^2). */
+static node *best_clip(graph *g, node *magnitudes, node *largest, axis_set axes) {
+    node *shares = ir_binary(g, OP_DIV, magnitudes, ir_with(g, OP_MAX, largest, FLT_MIN));
+    node *kept = ir_float(g, INGOT_FLOAT32, 1);
+    for (int tenths = 9; tenths >= 5; tenths--) {
+        const double between = (tenths + 0.5) / 10;
+        node *excess = ir_reduce(g, ir_with(g, OP_MAX, ir_with(g, OP_SUB, shares, between), 0), axes, REDUCE_MEAN);
+        node *pays = ir_with(g, OP_LESS, excess, between / (12 * 127 * 127));
+        kept = ir_where(g, pays, ir_float(g, INGOT_FLOAT32, tenths / 10.0), kept);
+    }
+    return ir_binary(g, OP_MUL, largest, kept);
+}
+
+static node *range_of(graph *g, const node *layer, dtype codes) {
+    const axis_set all = (1u << layer->shape.rank) - 1;
+    const axis_set axes = dtype_is_float(codes) ? all : all & ~(1u << layer_channel_axis(layer));
+    node *magnitudes = ir_unary(g, OP_ABS, ir_cast(g, layer->inputs[0], INGOT_FLOAT32));
+    node *largest = ir_reduce(g, magnitudes, axes, REDUCE_MAX);
+    return dtype_is_float(codes) ? largest : best_clip(g, magnitudes, largest, axes);
+}
+
 /* The layers that would use a range, and for each the value that is its range. */
 static status list_ranges(const calibration *c, const probe *p, node_list *layers, node ***ranges) {
     graph *g = p->g;
@@ -50,10 +74,7 @@ static status list_ranges(const calibration *c, const probe *p, node_list *layer
         node *n = order.items[i];
         if ((kinds[n->id] != LAYER_LINEAR && kinds[n->id] != LAYER_CONV) || !n->origin)
             continue;
-        const axis_set all = (1u << n->shape.rank) - 1;
-        const axis_set axes = dtype_is_float(c->options->eight_bits) ? all : all & ~(1u << layer_channel_axis(n));
-        (*ranges)[layers->count] =
-            ir_reduce(g, ir_unary(g, OP_ABS, ir_cast(g, n->inputs[0], INGOT_FLOAT32)), axes, REDUCE_MAX);
+        (*ranges)[layers->count] = range_of(g, n, c->options->eight_bits);
         layers->items[layers->count++] = n;
     }
     return graph_take_status(g);

@@ -69,6 +69,46 @@ class Dense(nn.Module):
         return self.last(F.relu(self.enlarged(F.interpolate(x, scale_factor=2))))
 
 
+class UNet(nn.Module):
+    """Skip connections, group norms that gather them, and upsampling both ways."""
+
+    def __init__(self):
+        super().__init__()
+        conv = functools.partial(nn.Conv2d, kernel_size=3, padding=1)
+        self.first, self.down, self.middle = conv(3, 32), conv(32, 32, stride=2), conv(32, 32)
+        self.enlarged, self.joined, self.shortcut = conv(32, 32), conv(64, 32), conv(64, 32)
+        self.shuffled, self.after, self.last = conv(32, 128), conv(32, 32), conv(32, 3)
+        self.norms = nn.ModuleList(nn.GroupNorm(4, channels) for channels in (32, 64))
+        self.example = (2, 3, 10, 14)
+
+    def forward(self, x):
+        skip = self.first(x)
+        x = self.norms[0](self.down(skip))
+        x = x + self.middle(x)
+        x = torch.cat([self.enlarged(F.interpolate(x, scale_factor=2)), skip], 1)
+        x = self.shortcut(x) + self.joined(F.silu(self.norms[1](x)))
+        return self.last(F.relu(self.after(F.pixel_shuffle(self.shuffled(x), 2))))
+
+
+class PostNorm(nn.Module):
+    """As in BERT, each norm's result is both a layer's input and the residual stream."""
+
+    def __init__(self, width=64):
+        super().__init__()
+        self.first, self.last = nn.Linear(width, width), nn.Linear(width, width)
+        self.up, self.down, self.again = nn.Linear(width, 128), nn.Linear(128, width), nn.Linear(width, width)
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
+        self.example = (2, 37, width)
+
+    def forward(self, x):
+        x = self.norms[0](self.first(x))
+        x = self.norms[1](x + self.down(F.gelu(self.up(x))))
+        return self.last(x + self.again(x))
+
+
+KINDS = [(Transformer, False), (Transformer, True), (Dense, True), (UNet, True), (PostNorm, False), (PostNorm, True)]
+
+
 @functools.cache
 def exported(kind, *arguments):
     torch.manual_seed(0)
@@ -105,7 +145,7 @@ def distance(found, expected):
 
 @each_device
 @each_precision
-@pytest.mark.parametrize(("kind", "sampled"), [(Transformer, False), (Transformer, True), (Dense, True)])
+@pytest.mark.parametrize(("kind", "sampled"), KINDS)
 def test_inner_layers_take_eight_bits_and_err_as_the_recipe_does(kind, sampled, precision, device):
     model, _, x, _ = exported(kind)
     engine = build(kind, precision, device, sampled)
@@ -130,9 +170,62 @@ def test_fp8_needs_a_pass_only_after_a_gate_or_a_residual_sum_and_with_samples_n
 
 
 @each_precision
-def test_a_dense_block_stores_each_map_once_and_its_stream_twice(precision):
-    """The first layer's result is copied, as that layer is in 16 bits; the upsampling is a copy in any precision."""
-    assert len(passes(build(Dense, precision, "reference", sampled=True))) == 2
+@pytest.mark.parametrize("kind", [Dense, UNet])
+def test_no_pass_quantises_for_a_convolution(kind, precision):
+    """The one map is the nearest upsampling, which is a copy in any precision."""
+    (step,) = passes(build(kind, precision, "reference", sampled=True))
+    assert step["nodes"] == ["/enlarged/Conv"]
+
+
+def test_a_norm_stores_its_result_with_the_codes_and_their_scales():
+    assert not passes(build(PostNorm, "fp8", "reference"))
+    assert not passes(build(PostNorm, "int8", "reference", sampled=True))
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_90"])
+@pytest.mark.parametrize(("kind", "sampled"), [(UNet, True), (PostNorm, False)])
+def test_steps_that_store_twice_compile(kind, sampled, arch):
+    engine = build(kind, "int8", "cuda", sampled, arch=arch, exclude_tactics="cudnn.*,cublas.*")
+    assert not any(step["on_host"] for step in engine.describe()["steps"])
+
+
+@pytest.mark.gpu
+@each_precision
+@pytest.mark.parametrize(
+    "excluded",
+    ["", "cuda.hopper_*", "cuda.hopper_*,cuda.mma_*", "cuda.group_norm", "cuda.group_norm,cuda.row_res*,cuda.map_t*"],
+)
+def test_any_kernel_stores_a_value_with_its_codes(excluded, precision):
+    model, _, x, _ = exported(UNet)
+    found = build(UNet, precision, "cuda", sampled=True, exclude_tactics=excluded).run({"x": x.numpy()})["y"]
+    expected = build(UNet, precision, "reference", sampled=True).run({"x": x.numpy()})["y"]
+    assert distance(found, model(x)) < 1.1 * distance(expected, model(x))
+
+
+class ChannelSum(nn.Module):
+    """Three convolutions, of which the middle one reads the input as it is."""
+
+    def __init__(self):
+        super().__init__()
+        conv = functools.partial(nn.Conv2d, 32, bias=False, padding="same")
+        self.first, self.middle, self.last = conv(32, 1), conv(32, 3), conv(1, 1)
+        nn.init.dirac_(self.first.weight), nn.init.dirac_(self.middle.weight), nn.init.ones_(self.last.weight)
+        self.example = (1, 32, 500, 500)
+
+    def forward(self, x):
+        return self.last(self.middle(self.first(x).relu()).relu())
+
+
+def test_an_int8_range_leaves_out_a_rare_peak_but_not_a_common_one():
+    """Channels 0 and 1 reach 1, in one pixel and in a tenth of them. A probe at 1 shows where each is clipped."""
+    sample = np.full(ChannelSum().example, 0.25, "f")
+    sample[0, 0, 0, 0] = sample[0, 1, :50] = 1
+    model, data, _, _ = exported(ChannelSum)
+    engine = ingot.build(data, device="cpu", precision="int8", level=0, samples=[{"x": sample}])
+    probe = torch.zeros(model.example)
+    probe[0, 0, 9, 9] = probe[0, 1, 19, 19] = 1
+    y = engine.run({"x": probe.numpy()})["y"]
+    assert y[0, 0, 9, 9] == pytest.approx(0.5**0.75, abs=0.01) and y[0, 0, 19, 19] == pytest.approx(1, abs=0.01)
 
 
 @each_precision

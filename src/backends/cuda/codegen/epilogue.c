@@ -308,13 +308,18 @@ static void print_store(const epilogue *e, text *to) {
     const program *p = &e->step->program;
     static const char operands[] =
         "const Columns<W> &columns, const Loaded<W> &loaded, const float *product, const float *gate";
+    int kept = e->access_count - 1;
+    while (!is_store(e, kept))
+        kept--;
     text_print(
         to,
-        "template <int W> struct Results {\n    %s values[W];\n%s};\n"
+        "using Unquantised = Access%d::T;\n"
+        "template <int W> struct Results {\n    %s values[W];\n%s    INLINE auto unquantised() const { return %s; "
+        "}\n};\n"
         "template <int W> INLINE Results<W> epilogue_compute(const epilogue_arguments &e, const Row &row, %s) {\n"
         "    Results<W> made;\n#pragma unroll\n    for (int i = 0; i < W; i++) {\n",
-        cuda_instruction_type(p, &p->instructions[p->instruction_count - 1]),
-        program_second_store(p) ? "    float kept[W];\n" : "", operands);
+        kept, cuda_instruction_type(p, &p->instructions[p->instruction_count - 1]), kept ? "    float kept[W];\n" : "",
+        kept ? "kept" : "values", operands);
     print_instructions(e, to);
     text_print(
         to,

@@ -8,9 +8,13 @@
 //   Results<W> epilogue_compute<W>(arguments, row, columns, loaded, product, gate)      with its `values` unrounded
 //   Results<W> epilogue_store<W>(arguments, row, inside, column, columns, loaded, product, gate)      and stores them
 //
-// They are apart so that a kernel can issue loads long before it needs them. Columns past the last are skipped.
+// Where a value is stored beside its codes, `Results::unquantised()` gives it, and Unquantised is its type in memory.
+//
+// The functions are apart so that a kernel can issue loads long before it needs them. Columns past the last are
+// skipped.
 #pragma once
 
+#include "codegen/common.cuh"
 #include "codegen/epilogue_arguments.h"
 #include "codegen/math.cuh"
 #include "codegen/predicated.cuh"

@@ -3,6 +3,8 @@
  *   hold(a, point, held) and fetch(a, point, fetched) only load, so that a kernel can choose when memory is read;
  *   evaluate(a, point, held, fetched, row, out) computes, given the row primitive's value for each lane.
  *
+ * An INSTRUCTION_STORE is done by `evaluate`. A thread past the end repeats another's point, so it stores the same.
+ *
  * In each, what is the same for all lanes comes first, and then one loop over the lanes. */
 #include "backends/cuda/codegen/expression.h"
 #include "backends/cuda/codegen/generator.h"
@@ -100,6 +102,7 @@ static void classify(functor *s, int id) {
                                    access_is_vector(s->g->program, &i->at, along, s->lanes));
         break;
     case INSTRUCTION_INDEX: s->uniform[id] = still; break;
+    case INSTRUCTION_STORE:
     case INSTRUCTION_ROW: s->uniform[id] = false; break;
     default: s->uniform[id] = operands_uniform(s, i);
     }
@@ -192,6 +195,7 @@ static void print_value(const functor *s, int id) {
         cuda_print_apply(s->out, s->g->program, i, (const char *[]){names[0].text, names[1].text, names[2].text},
                          s->g->approximate);
         break;
+    case INSTRUCTION_STORE: text_print(s->out, "kept[l] = v%d", i->operands[0]); break;
     default: text_print(s->out, "row[l]");
     }
     text_print(s->out, ";\n");
@@ -251,8 +255,15 @@ void generator_functor(generator *g, const char *name, int root, int lanes, cons
     print_loader(&s, "Fetched", "fetch", "fetched");
     text_print(s.out, "template <typename R> static INLINE void evaluate(const Arguments &a, const Point &p, "
                       "const Held &held, const Fetched &fetched, const R *row, Value *out) {\n");
+    const instruction *store = program_find(g->program, INSTRUCTION_STORE);
+    const bool stores = store && needed[store - s.instructions];
+    if (stores)
+        text_print(s.out, "float kept[%d];\n", lanes);
     print_body(&s, needed, s.homes);
-    text_print(s.out, "out[l] = v%d;\n}\n}\n};\n", root);
+    text_print(s.out, "out[l] = v%d;\n}\n", root);
+    if (stores)
+        generator_print_store(g, "store_pack", (int)(store - s.instructions), "kept", lanes);
+    text_print(s.out, "}\n};\n");
 }
 
 void generator_functor_along(generator *g, const char *name, int root, int lanes, loop_set walked) {

@@ -79,7 +79,7 @@ static int64_t reach(const program *p, const affine *at) {
 static bool needs_wide_indices(const program *p) {
     int64_t largest = max_i64(program_points(p), reach(p, &p->store.at));
     for (const instruction *i = p->instructions; i < p->instructions + p->instruction_count; i++) {
-        if (i->kind == INSTRUCTION_LOAD)
+        if (i->kind == INSTRUCTION_LOAD || instruction_writes(i))
             largest = max_i64(largest, reach(p, &i->at));
         else if (instruction_has_address(i))
             largest = max_i64(largest, max_i64(reach(p, &i->at) + abs_i64(i->at.offset),
@@ -110,11 +110,13 @@ static void declare_instruction(generator *g, int id) {
 }
 
 void generator_open(generator *g, sequence *to, const program *p, int vector_loop) {
+    const instruction *store = program_find(p, INSTRUCTION_STORE);
     *g = (generator){.to = to,
                      .program = p,
                      .vector_loop = vector_loop < 0 ? 0 : vector_loop,
                      .wide = needs_wide_indices(p),
-                     .approximate = dtype_is_half(p->store.stored) || cuda_saturating_store(p),
+                     .approximate = (dtype_is_half(p->store.stored) || cuda_saturating_store(p)) &&
+                                    (!store || dtype_is_half(store->stored)),
                      .text = {.allocator = to->with->device->allocator}};
     generator_pointer(g, "fault_flag", FAULT_FLAG);
     for (int id = 0; id < p->instruction_count; id++)
@@ -201,6 +203,16 @@ static bool changes_nothing(const program *p) {
            !memcmp(&only->at, &p->store.at, sizeof only->at);
 }
 
+void generator_print_store(generator *g, const char *function, int id, const char *values, int lanes) {
+    const program *p = g->program;
+    const affine *at = id < p->instruction_count ? &p->instructions[id].at : &p->store.at;
+    if (g->in_pairs || access_is_vector(p, at, g->vector_loop, lanes))
+        text_print(&g->text, "%s<%d>(at_%d(a, p), %s);\n", function, lanes, id, values);
+    else
+        text_print(&g->text, "#pragma unroll\nfor (int l = 0; l < %d; l++) %s<1>(at_%d(a, p.lane(l)), %s + l);\n",
+                   lanes, function, id, values);
+}
+
 void generator_store(generator *g, int lanes) {
     const program *p = g->program;
     const char *function = cuda_saturating_store(p) ? "store_saturated" : "store_pack";
@@ -209,14 +221,9 @@ void generator_store(generator *g, int lanes) {
     if (p->store.watch)
         text_print(&g->text, "watch<%s, %d>(values, a.pointers[%d]);\n", cuda_stored_type(p->store.stored), lanes,
                    add_pointer(g, location_of_watch(p)));
-    if (changes_nothing(p))
-        text_print(&g->text, "}\n");
-    else if (g->in_pairs || access_is_vector(p, &p->store.at, g->vector_loop, lanes))
-        text_print(&g->text, "%s<%d>(at_%d(a, p), values);\n}\n", function, lanes, p->instruction_count);
-    else
-        text_print(&g->text,
-                   "#pragma unroll\nfor (int l = 0; l < %d; l++) %s<1>(at_%d(a, p.lane(l)), values + l);\n}\n", lanes,
-                   function, p->instruction_count);
+    if (!changes_nothing(p))
+        generator_print_store(g, function, p->instruction_count, "values", lanes);
+    text_print(&g->text, "}\n");
 }
 
 status generator_compile(generator *g, const char *name) {
@@ -249,13 +256,13 @@ status generator_launch(generator *g, int64_t blocks, int threads, int cluster) 
                               .pointer_count = g->pointer_count});
 }
 
-/* In the order of generator_open: the fault flag, the loads and the store. */
+/* In the order of generator_open: the fault flag, the instructions' buffers and the store. */
 status generator_launch_again(sequence *to, const kernel_call *earlier, const program *p) {
     location pointers[GENERATOR_POINTER_MAX], *next = pointers + 1;
     kernel_call call = *earlier;
     call.pointers = memcpy(pointers, earlier->pointers, (size_t)earlier->pointer_count * sizeof *pointers);
     for (const instruction *i = p->instructions; i < p->instructions + p->instruction_count; i++)
-        if (i->kind == INSTRUCTION_LOAD)
+        if (i->kind == INSTRUCTION_LOAD || instruction_writes(i))
             (next++)->buffer = i->buffer;
     next->buffer = p->store.buffer;
     return sequence_append_kernel(to, &call);

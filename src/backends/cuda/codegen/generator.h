@@ -52,6 +52,9 @@ int64_t generator_locator(generator *g, const char *name, const int *loops, int 
 void generator_functor(generator *g, const char *name, int root, int lanes, const bool *fetched);
 /* The same, fetching the loads that vary along any of these loops. */
 void generator_functor_along(generator *g, const char *name, int root, int lanes, loop_set walked);
+/* A statement that stores the array `values` with `function`, where instruction `id` does, or past the last, the
+ * program. */
+void generator_print_store(generator *g, const char *function, int id, const char *values, int lanes);
 /* Defines `store(a, point, values)`. */
 void generator_store(generator *g, int lanes);
 

@@ -59,7 +59,7 @@ static bool make_row_epilogue(const step *s, const instruction *load, const inst
                               int64_t *pitch, row_epilogue *out) {
     const program *from = &s->program;
     int order[LOOP_MAX];
-    if (from->instruction_count > ROW_INSTRUCTIONS_MAX || program_second_store(from) || from->store.watch ||
+    if (from->instruction_count > ROW_INSTRUCTIONS_MAX || !program_stores_once(from) || from->store.watch ||
         !dtype_is_half(from->store.stored) || !instruction_is_plain_load(load) || replaced->type != INGOT_FLOAT32 ||
         !covers_rows(from, &load->at, columns, order, pitch))
         return false;
@@ -109,13 +109,6 @@ static bool is_same_in_each_frame(const row_epilogue *map, const view *images, i
     return true;
 }
 
-static bool loads_buffer(const program *p, int buffer_index) {
-    for (int i = 0; i < p->instruction_count; i++)
-        if (p->instructions[i].kind == INSTRUCTION_LOAD && p->instructions[i].buffer == buffer_index)
-            return true;
-    return false;
-}
-
 static bool take_map(const step *s, product_run *run) {
     const program *p = &run->map->program;
     implicit_gemm *problem = &run->problem;
@@ -126,8 +119,8 @@ static bool take_map(const step *s, product_run *run) {
         x++;
     int64_t read_pitch, stored_pitch;
     if (problem->quantized || problem->taps[1] * problem->taps[2] < PROLOGUE_TAPS_MIN ||
-        !step_keeps_private(s, images->buffer) || loads_buffer(&run->product->program, images->buffer) ||
-        (run->norm && loads_buffer(&run->norm->program, images->buffer)) || x->stored != images->type ||
+        !step_keeps_private(s, images->buffer) || program_loads_from(&run->product->program, images->buffer) ||
+        (run->norm && program_loads_from(&run->norm->program, images->buffer)) || x->stored != images->type ||
         !make_row_epilogue(run->map, x, x, images->shape.dims[1], &read_pitch, &run->before) ||
         !is_same_in_each_frame(&run->before, images, &stored_pitch))
         return false;
@@ -139,9 +132,9 @@ static bool take_map(const step *s, product_run *run) {
     return operand_is_vectorised(images, 1);
 }
 
-/* Whether the product stores its columns side by side, in rows from `offset` of the buffer on. */
-static bool stores_rows(product_run *run, int buffer_index, int64_t offset, int64_t rows, int *order) {
-    const program *p = &run->product->program;
+/* Whether the product's program stores its columns side by side, in rows from `offset` of the buffer on. */
+static bool stores_rows(product_run *run, const program *p, int buffer_index, int64_t offset, int64_t rows,
+                        int *order) {
     const int64_t columns = run->problem.columns;
     return !run->problem.epilogue.gated && p->store.buffer == buffer_index && p->store.at.offset == offset &&
            (dtype_is_half(p->store.stored) || p->store.stored == INGOT_FLOAT32) &&
@@ -150,11 +143,25 @@ static bool stores_rows(product_run *run, int buffer_index, int64_t offset, int6
            p->loops[order[p->loop_count - 1]].axis == step_column_axis(run->product);
 }
 
+/* The program as far as the store of a value that it goes on to quantise. */
+static program unquantised_part(const program *p) {
+    program first = *p;
+    const instruction *store = program_find(p, INSTRUCTION_STORE);
+    if (store) {
+        first.instruction_count = store->operands[0] + 1;
+        first.store.buffer = store->buffer;
+        first.store.stored = store->stored;
+        first.store.at = store->at;
+    }
+    return first;
+}
+
 static bool take_moments(product_run *run) {
+    const program summarised = unquantised_part(&run->product->program);
     const view *x = run->moments->operands;
     const int64_t *dims = x->shape.dims;
     int order[LOOP_MAX];
-    if (!stores_rows(run, x->buffer, x->offset, dims[0] * dims[1], order) ||
+    if (!stores_rows(run, &summarised, x->buffer, x->offset, dims[0] * dims[1], order) ||
         dims[2] * dims[3] != run->problem.columns || x->strides[1] != run->pitch ||
         (dims[0] > 1 && x->strides[0] != dims[1] * run->pitch))
         return false;
@@ -188,7 +195,8 @@ static bool take_norm(const step *s, product_run *run) {
     int order[LOOP_MAX];
     if (length > run->problem.columns || step_keeps_private(s, p->store.buffer) ||
         !make_row_epilogue(run->norm, x, row, length, &pitch, &run->after) ||
-        !stores_rows(run, x->buffer, x->at.offset, program_points(p) / length, order) || pitch != run->pitch)
+        !stores_rows(run, &run->product->program, x->buffer, x->at.offset, program_points(p) / length, order) ||
+        pitch != run->pitch)
         return false;
     if (run->norm + 1 == s->parts + s->part_count)
         return true;
@@ -214,7 +222,8 @@ static bool take_pointwise(const preparation *how, const step *s, product_run *r
         run->map || x->type != run->problem.images.type || x->shape.dims[0] != 1 ||
         x->shape.dims[2] != run->problem.columns || own.columns > run->problem.columns ||
         second->program.instruction_count > ROW_INSTRUCTIONS_MAX || step_keeps_private(s, second->output.buffer) ||
-        !stores_rows(run, x->buffer, x->offset, x->shape.dims[1], order) || x->strides[1] != run->pitch)
+        !stores_rows(run, &run->product->program, x->buffer, x->offset, x->shape.dims[1], order) ||
+        x->strides[1] != run->pitch)
         return false;
     run->after.step = *second;
     program *p = &run->after.step.program;
@@ -239,7 +248,7 @@ bool product_run_of(const preparation *how, const step *s, product_run *out) {
     out->pointwise = next < end && is_primitive(next, PRIMITIVE_MATMUL) ? next : NULL;
     if (!implicit_gemm_of(how, out->product, &out->problem))
         return false;
-    const instruction *second = program_second_store(&out->product->program);
+    const instruction *second = program_find(&out->product->program, INSTRUCTION_STORE);
     out->problem.run = s->kind == STEP_RUN ? out : NULL;
     out->problem.epilogue.stores_nothing = step_keeps_private(s, out->product->output.buffer);
     return !(second && step_keeps_private(s, second->buffer)) && (!out->map || take_map(s, out)) &&

@@ -116,7 +116,7 @@ struct Follower {
 
     INLINE void take(int row, int group, bool inside, const Results<W> &made) {
         float values[W];
-        round_as_stored<W>(made.values, values);
+        round_as_stored<W, Unquantised>(made.unquantised(), values);
 #pragma unroll
         for (int i = 0; i < W; i++) {
             const int own = (group * W + i) * SHARERS, unit = own / UNIT;

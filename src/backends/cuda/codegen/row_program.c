@@ -116,7 +116,7 @@ static bool is_reordered_matrix(const row_program *r, const affine *at, const ro
 
 bool run_writes(const step *run, int buffer_index) {
     for (const step *s = run->parts; s < run->parts + run->part_count; s++)
-        if (s->output.buffer == buffer_index)
+        if (step_writes(s, buffer_index))
             return true;
     return false;
 }

@@ -90,7 +90,7 @@ static const step *norm_of_moments(const step *moments, arena *memory) {
 static bool find_images(const step *s, arena *memory, images *out) {
     s = is_moments(s) ? norm_of_moments(s, memory) : s;
     if (!s || s->kind != STEP_ROW || s->op->id != PRIMITIVE_NORM || s->program.loop_count < 2 ||
-        program_second_store(&s->program))
+        program_find(&s->program, INSTRUCTION_SCALE_ROW))
         return false;
     *out = (images){.program = s->program, .rows = row_loops_of(s, &s->program)};
     program *p = &out->program;

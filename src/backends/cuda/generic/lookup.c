@@ -1,5 +1,6 @@
 /* The tactic for generic/lookup.cu. */
 #include "backends/cuda/codegen/expression.h"
+#include "backends/cuda/codegen/generator.h"
 #include "backends/cuda/generic/lookup_arguments.h"
 #include "backends/cuda/generic/opaque.h"
 
@@ -13,10 +14,8 @@ typedef struct lookup {
 } lookup;
 
 static bool is_in_vectors(const program *p, const affine *at) {
-    int64_t all = at->offset | p->loops[p->loop_count - 1].size;
-    for (int n = 0; n < p->loop_count - 1; n++)
-        all |= at->strides[n];
-    return at->strides[p->loop_count - 1] == 1 && all % LOOKUP_LANES == 0;
+    const int last = p->loop_count - 1;
+    return p->loops[last].size % LOOKUP_LANES == 0 && access_is_vector(p, at, last, LOOKUP_LANES);
 }
 
 static bool find_lookup(const step *s, lookup *out) {

@@ -273,14 +273,7 @@ status map_append_pad(sequence *to, const view *from, const int64_t *before, con
 status map_append_finish(sequence *to, const step *product, int from, const view *partial) {
     step finish;
     instruction instructions[INSTRUCTION_MAX];
-    if (program_second_store(&product->program)) {
-        step_finish_as_map(product, from, partial, instructions, &finish);
-        step_keep_one_store(&finish, true);
-        TRY(map_append(to, &finish));
-    }
     step_finish_as_map(product, from, partial, instructions, &finish);
-    if (program_second_store(&finish.program))
-        step_keep_one_store(&finish, false);
     return map_append(to, &finish);
 }
 

@@ -33,10 +33,16 @@ static int64_t spread(const affine *at, int along) {
     return at->strides[along] ? abs_i64(at->strides[along]) : INT64_MAX;
 }
 
+/* The instruction that needs the whole row of results: a store to team memory, or the row's scaling. NULL if none. */
+static const instruction *whole_row_use(const program *p) {
+    const instruction *store = program_find(p, INSTRUCTION_STORE);
+    return store && store->buffer == IN_TEAM_MEMORY ? store : program_find(p, INSTRUCTION_SCALE_ROW);
+}
+
 /* Of two loops that read the same neighbours, as a window's do, the one that is kept goes inside. */
 static bool lies_inside(const row_loops *rows, int a, int b) {
     int64_t first = spread(rows->read, a), second = spread(rows->read, b);
-    if (program_second_store(rows->program) && rows->program->loops[a].reduced != rows->program->loops[b].reduced)
+    if (whole_row_use(rows->program) && rows->program->loops[a].reduced != rows->program->loops[b].reduced)
         return rows->program->loops[a].reduced; /* only a row in registers can be quantised */
     return first < second || (first == second && !rows->program->loops[a].reduced && rows->program->loops[b].reduced);
 }
@@ -127,7 +133,7 @@ static int64_t busy_threads(const preparation *with) {
 /* A row that is quantised has no other kernel, so it may go in many small pieces. */
 static int items_max(const row_loops *rows) {
     const bool is_long = rows->row_length > (int64_t)RESIDENT_THREADS_MAX * RESIDENT_ITEMS_MAX * lanes_of(rows);
-    return is_long && program_second_store(rows->program) ? RESIDENT_VALUES_MAX : RESIDENT_ITEMS_MAX;
+    return is_long && whole_row_use(rows->program) ? RESIDENT_VALUES_MAX : RESIDENT_ITEMS_MAX;
 }
 
 /* The threads that hold a row with `items` vectors each; 0 if they cannot. */
@@ -169,9 +175,8 @@ static int best_items(const preparation *with, const row_loops *rows, int except
 /* Returns the shared memory that each row needs. */
 static int64_t print_resident_functors(generator *g, const row_loops *rows, int lanes) {
     const program *p = rows->program;
-    const instruction *second = program_second_store(p);
+    const instruction *second = whole_row_use(p);
     const int last = p->instruction_count - 1, second_id = second ? (int)(second - p->instructions) : 0;
-    g->approximate &= !second || second->kind == INSTRUCTION_SCALE_ROW || dtype_is_half(second->stored);
     row_print_primitive(g, rows);
     generator_functor_along(g, "Prologue", rows->row->operands[0], lanes, rows->kept_set);
     generator_functor_along(g, "Epilogue", second ? second->operands[0] : last, lanes, rows->kept_set);
@@ -284,14 +289,14 @@ static status append_streaming(sequence *to, const row_loops *rows) {
 
 static void propose_streaming(const preparation *with, const step *s, candidates *out) {
     (void)with;
-    if (s->kind == STEP_ROW && !program_second_store(&s->program))
+    if (s->kind == STEP_ROW && !whole_row_use(&s->program))
         candidates_add(out, "streaming");
 }
 
 static status build_streaming(sequence *to, const step *s, const char *config) {
     (void)config;
-    if (s->kind != STEP_ROW || program_second_store(&s->program))
-        return unsuited("not a row step with one store");
+    if (s->kind != STEP_ROW || whole_row_use(&s->program))
+        return unsuited("not a row step that can be done in pieces");
     row_loops rows = row_loops_of(s, &s->program);
     return append_streaming(to, &rows);
 }

@@ -20,18 +20,11 @@ typedef struct joined {
     row_loops rows;
 } joined;
 
-static bool loads_from(const instruction *i, int buffer_index) {
-    return i->kind == INSTRUCTION_LOAD && i->buffer == buffer_index;
-}
-
 static unsigned claim(const step *first, int available) {
     if (available < 2 || first->kind != STEP_ROW || first->op->id == PRIMITIVE_REDUCE || first[1].kind != STEP_MAP)
         return 0;
     const program *row = &first->program, *map = &first[1].program;
-    bool reads_it = false;
-    for (int i = 0; i < map->instruction_count; i++)
-        reads_it |= loads_from(&map->instructions[i], row->store.buffer);
-    return (unsigned)(reads_it && program_points(row) == program_points(map)) << 2;
+    return (unsigned)(program_loads_from(map, row->store.buffer) && program_points(row) == program_points(map)) << 2;
 }
 
 /* Points with the same number in both nests are then the same point. */
@@ -126,9 +119,9 @@ static bool join(const preparation *with, const step *run, joined *out) {
     const program *row = &run->parts[0].program, *map = &run->parts[1].program;
     const int between = row->store.buffer;
     common_loops common;
-    if (!step_keeps_private(run, between) || map->store.buffer == between || program_second_store(row) ||
-        cuda_saturating_store(row) || row->instruction_count + map->instruction_count >= INSTRUCTION_MAX ||
-        !find_common_loops(row, map, &common))
+    if (!step_keeps_private(run, between) || map->store.buffer == between || !program_stores_once(row) ||
+        !program_stores_once(map) || cuda_saturating_store(row) ||
+        row->instruction_count + map->instruction_count >= INSTRUCTION_MAX || !find_common_loops(row, map, &common))
         return false;
     program *p = &out->program;
     *p = (program){common.count, .instructions = out->instructions, .store = map->store};
@@ -150,7 +143,7 @@ static bool join(const preparation *with, const step *run, joined *out) {
     row_propose_resident(with, &out->rows, &resident);
     bool joins = resident.count && has_dense_rows(&out->rows, &stored);
     for (instruction *i = p->instructions; joins && i < p->instructions + p->instruction_count; i++)
-        if (loads_from(i, between) || i->kind == INSTRUCTION_STORE)
+        if ((i->kind == INSTRUCTION_LOAD || i->kind == INSTRUCTION_STORE) && i->buffer == between)
             joins = move_to_team_memory(&out->rows, &stored, i);
     return joins;
 }

@@ -100,7 +100,7 @@ static bool accepts(const preparation *how, const step *run, chain *c) {
     for (int i = 0; i < c->count; i++) {
         const step *s = &c->layers[i];
         if (!narrow_layer_of(how, s, &c->epilogues[i]) || s->operands[0].type != c->layers->operands[0].type ||
-            program_second_store(&s->program) || reads_results(c, i))
+            !program_stores_once(&s->program) || reads_results(c, i))
             return false;
         c->epilogues[i].stores_nothing = step_keeps_private(run, s->output.buffer);
     }

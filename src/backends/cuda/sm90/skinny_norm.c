@@ -13,20 +13,13 @@ static bool is_plain_norm(const step *s) {
            load->stored == p->store.stored && !p->store.watch;
 }
 
-static bool loads_from(const program *p, int index) {
-    for (int i = 0; i < p->instruction_count; i++)
-        if (p->instructions[i].kind == INSTRUCTION_LOAD && p->instructions[i].buffer == index)
-            return true;
-    return false;
-}
-
 unsigned skinny_norm_claim(const step *first, int available) {
     const step *product = first + 1;
     if (available < 2 || !is_plain_norm(first) || product->kind != STEP_PRODUCT || product->op->id != PRIMITIVE_MATMUL)
         return 0;
     const int normed = first->program.store.buffer;
     const bool reads_it_once = product->operands[0].buffer == normed && product->operands[1].buffer != normed &&
-                               !loads_from(&product->program, normed);
+                               !program_loads_from(&product->program, normed);
     return (unsigned)reads_it_once << 2;
 }
 
