@@ -1,16 +1,17 @@
 // FlashAttention that scores in int8 and mixes in FP8, by the recipe of ir/reference_attention8.c. It has no mask.
 //
-// Layout: the tiles that attention8_pack.cu has made. Softmax and the accumulators are fp32.
-// Tiling: one block to each multiprocessor. Two warpgroups take 64 queries each through the keys, a tile at a time. One
-// has the tensor cores while the other finds its weights.
-#include "sm90/attention8_arguments.h"
+// Layout: 16-bit q with rows aligned to 16 bytes, and the tiles that attention8_pack.cu has made. Softmax and the
+// accumulators are fp32. Tiling: one block to each multiprocessor. Two warpgroups take 64 queries each through the
+// keys, a tile at a time. One has the tensor cores while the other finds its weights. In the third, one thread fetches
+// keys, and three warps quantise the next queries.
+#include "sm90/attention8_operand.cuh"
 #include "sm90/attention_store.cuh"
 
-using given::HEAD, given::VALUE, given::STAGES, given::SHARED_BYTES;
+using given::STAGES, given::SHARED_BYTES;
 
-constexpr int TILE = ATTENTION8_TILE, WORKERS = 2, MIXED = VALUE + ATTENTION8_ONES;
+constexpr int WORKERS = 2, QUANTISERS = WARPGROUP - 32, MIXED = VALUE + ATTENTION8_ONES;
+constexpr int PRODUCER_REGISTERS = 40, WORKER_REGISTERS = 232;
 constexpr int QUERY_TILE_BYTES = TILE * HEAD + ATTENTION8_QUERY_SCALE_BYTES;
-constexpr int KEY_SCALES_AT = TILE * (HEAD + MIXED), KEY_TILE_BYTES = KEY_SCALES_AT + ATTENTION8_KEY_SCALE_BYTES;
 constexpr int QUERY_STAGE_BYTES = round_up(QUERY_TILE_BYTES, SWIZZLE_BYTES);
 constexpr int KEY_STAGE_BYTES = round_up(KEY_TILE_BYTES, SWIZZLE_BYTES);
 
@@ -22,16 +23,12 @@ static_assert(ATTENTION8_THREADS == WARPGROUP * (WORKERS + 1) && TILE == WORKERS
 static_assert(STAGES >= 3, "one is mixed, one scored and one arriving");
 static_assert(SWIZZLE_BYTES + Q_EMPTY + 16 <= SHARED_BYTES);
 
-INLINE void produce(const attention8_arguments &p, uint32_t shared) {
+INLINE void fetch_keys(const attention8_arguments &p, uint32_t shared) {
     const int head_key_tiles = (p.keys + TILE - 1) / TILE;
-    Ring<2> queries;
     Ring<STAGES> ring;
-    for (uint32_t item = blockIdx.x; item < p.item_count; item += gridDim.x, queries.advance()) {
-        mbarrier_wait(shared + Q_EMPTY + 8 * queries.stage, queries.parity ^ 1);
-        bulk_load(shared + queries.stage * QUERY_STAGE_BYTES, p.query_tiles + (uint64_t)item * QUERY_TILE_BYTES,
-                  QUERY_TILE_BYTES, shared + Q_FULL + 8 * queries.stage);
+    for (uint32_t item = blockIdx.x; item < p.item_count; item += gridDim.x) {
         uint32_t key_head = item;
-        take_remainder(key_head, p.head_tiles);
+        take_remainder(key_head, p.q.tiles);
         take_remainder(key_head, p.heads_per_key);
         uint64_t from = p.key_tiles + (uint64_t)key_head * head_key_tiles * KEY_TILE_BYTES;
         for (int i = 0; i < head_key_tiles; i++, from += KEY_TILE_BYTES, ring.advance()) {
@@ -39,6 +36,44 @@ INLINE void produce(const attention8_arguments &p, uint32_t shared) {
             bulk_load(shared + KEYS_AT + ring.stage * KEY_STAGE_BYTES, from, KEY_TILE_BYTES,
                       shared + FULL + 8 * ring.stage);
         }
+    }
+}
+
+// By the block's last THREADS threads. Each takes 32 channels of a query at a time.
+template <int THREADS>
+INLINE void quantise_queries(const attention8_arguments &p, uint32_t item, uint32_t to) {
+    constexpr int PIECES = 4, TEAM = HEAD / 8 / PIECES;
+    const Head head(p.q, item);
+    char *tile = (char *)__cvta_shared_to_generic(to);
+    auto channel = [](int piece) { return (piece * TEAM + threadIdx.x % TEAM) * 8; };
+#pragma unroll 1
+    for (int row = (threadIdx.x - (ATTENTION8_THREADS - THREADS)) / TEAM; row < TILE; row += THREADS / TEAM) {
+        Eight pieces[PIECES];
+        uint32_t largest = 0; // of each half of the pairs
+#pragma unroll
+        for (int piece = 0; piece < PIECES; piece++)
+            pieces[piece] = head.load(head.first_row + row, channel(0), piece * TEAM);
+#pragma unroll
+        for (int i = 0; i < 4 * PIECES; i++)
+            asm("max.u16x2 %0, %0, %1;" : "+r"(largest) : "r"(pieces[i / 4].pairs.items[i % 4] & 0x7fff7fffu));
+        largest = larger_magnitude(0, half_of_pair<Element>(max(largest, largest << 16), true));
+        const float scale = scale_for(largest_in_team<TEAM>(largest), 127);
+#pragma unroll
+        for (int piece = 0; piece < PIECES; piece++)
+            store_row_piece(tile, row, channel(piece), pieces[piece], scale);
+        if (threadIdx.x % TEAM == 0)
+            ((float *)(tile + TILE * HEAD))[row] = scale * (p.scale * LOG2_E);
+    }
+    fence_proxy_async();
+}
+
+// The whole block has done the first tile, for which the workers would otherwise wait longer.
+INLINE void supply_queries(const attention8_arguments &p, uint32_t shared) {
+    for (uint32_t turn = 0; blockIdx.x + turn * gridDim.x < p.item_count; turn++) {
+        mbarrier_wait(shared + Q_EMPTY + turn % 2 * 8, ~turn / 2 % 2);
+        if (turn)
+            quantise_queries<QUANTISERS>(p, blockIdx.x + turn * gridDim.x, shared + turn % 2 * QUERY_STAGE_BYTES);
+        mbarrier_arrive_if(true, shared + Q_FULL + turn % 2 * 8);
     }
 }
 
@@ -191,13 +226,13 @@ struct Worker {
         softmax.weigh<true>(scores, stage_at(ring.stage) + KEY_SCALES_AT, visible, weights);
         multiply<true, false>(q, weights, scores, mixed, softmax);
 
-        const int first_query = take_remainder(item, p.head_tiles) * TILE + number * WGMMA_ROWS + my_row();
-        const int head = take_remainder(item, p.heads);
+        const int first_query = take_remainder(item, p.q.tiles) * TILE + number * WGMMA_ROWS + my_row();
+        const int head = take_remainder(item, p.q.heads);
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             const int query = first_query + 8 * half;
-            const Row to = epilogue_row(p.epilogue, item, head, min(query, p.queries - 1));
-            store_scaled_row<VALUE>(p.epilogue, to, query < p.queries, 0, softmax.acc, half,
+            const Row to = epilogue_row(p.epilogue, item, head, min(query, p.q.rows - 1));
+            store_scaled_row<VALUE>(p.epilogue, to, query < p.q.rows, 0, softmax.acc, half,
                                     fast_reciprocal(softmax.totals[half]));
         }
     }
@@ -222,19 +257,22 @@ extern "C" __global__ void __launch_bounds__(ATTENTION8_THREADS, 1)
         mbarrier_init(shared + EMPTY + 8 * threadIdx.x, WARPGROUP * WORKERS);
     }
     if (threadIdx.x < 2) {
-        mbarrier_init(shared + Q_FULL + 8 * threadIdx.x, 1);
+        mbarrier_init(shared + Q_FULL + 8 * threadIdx.x, QUANTISERS);
         mbarrier_init(shared + Q_EMPTY + 8 * threadIdx.x, WARPGROUP * WORKERS);
     }
     fence_mbarrier_init();
-    __syncthreads();
     pdl_wait();
+    quantise_queries<ATTENTION8_THREADS>(p, blockIdx.x, shared);
+    __syncthreads();
 
     if (warp >= 4 * WORKERS) {
-        setmaxnreg_dec<GEMM_PRODUCER_REGISTERS>();
-        if (threadIdx.x == WARPGROUP * WORKERS)
-            produce(p, shared);
+        setmaxnreg_dec<PRODUCER_REGISTERS>();
+        if (warp > 4 * WORKERS)
+            supply_queries(p, shared);
+        else if (threadIdx.x == WARPGROUP * WORKERS)
+            fetch_keys(p, shared);
     } else {
-        setmaxnreg_inc<GEMM_CONSUMER_REGISTERS>();
+        setmaxnreg_inc<WORKER_REGISTERS>();
         Worker{shared, warp / 4}.run(p);
     }
 }

@@ -1,9 +1,9 @@
 /* The constants and arguments of 8-bit attention's two kernels. C and CUDA both read this file.
  *
- * The first packs the operands into tiles that the second copies whole into shared memory, swizzled already:
- *   queries  TILE rows of `head` int8 codes, then a float scale for each
- *   keys     TILE rows of `head` int8 codes, `value` rows of TILE e4m3 codes, ONES rows of ones, four scales for the
- *            keys and one for the values */
+ * The first packs keys and values into tiles that the second copies whole into shared memory, swizzled already: TILE
+ * rows of `head` int8 codes, `value` rows of TILE e4m3 codes, ONES rows of ones, four scales for the keys and one for
+ * the values. The second makes its own tiles of queries: TILE rows of `head` int8 codes, then a float scale for each.
+ */
 #pragma once
 
 enum {
@@ -24,16 +24,16 @@ typedef struct attention8_operand {
 } attention8_operand;
 
 typedef struct attention8_pack_arguments {
-    attention8_operand q, k, v;
-    uint64_t query_tiles, key_tiles;
-    uint32_t query_tile_count, key_tile_count;
-    float scale;
+    attention8_operand k, v;
+    uint64_t key_tiles;
 } attention8_pack_arguments;
 
 typedef struct attention8_arguments {
     epilogue_arguments epilogue;
-    uint64_t query_tiles, key_tiles;
-    fast_divmod head_tiles, heads, heads_per_key; /* the first counts tiles of queries */
-    uint32_t item_count;
-    int32_t queries, keys;
+    attention8_operand q;
+    uint64_t key_tiles;
+    fast_divmod heads_per_key;
+    uint32_t item_count; /* of tiles of queries */
+    int32_t keys;
+    float scale;
 } attention8_arguments;

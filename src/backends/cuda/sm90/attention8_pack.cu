@@ -1,93 +1,19 @@
-// Quantises attention's operands for attention8.cu, by the recipe of ir/reference_attention8.c.
+// Quantises attention's keys and values for attention8.cu, by the recipe of ir/reference_attention8.c.
 //
-// Layout: 16-bit q, k and v with rows aligned to 16 bytes, padded here with zeros to HEAD and VALUE.
-// Tiling: a block packs one tile of queries, of keys or of values.
+// Layout: 16-bit k and v with rows aligned to 16 bytes, padded here with zeros to HEAD and VALUE.
+// Tiling: a block packs one tile of keys or of values.
 #include "codegen/epilogue.cuh"
-#include "sm90/attention8_arguments.h"
 
-using given::Element, given::HEAD, given::VALUE;
-static_assert((HEAD == 64 || HEAD == 128) && (VALUE == 64 || VALUE == 128), "the widths that wgmma's swizzles serve");
+#include "sm90/attention8_operand.cuh"
 
-constexpr int TILE = ATTENTION8_TILE, THREADS = ATTENTION8_PACK_THREADS;
-constexpr int QUERY_TILE_BYTES = TILE * HEAD + ATTENTION8_QUERY_SCALE_BYTES;
-constexpr int KEY_SCALES_AT = TILE * (HEAD + VALUE + ATTENTION8_ONES),
-              KEY_TILE_BYTES = KEY_SCALES_AT + ATTENTION8_KEY_SCALE_BYTES;
-// For queries and keys, LANES threads take a row, eight channels each.
+constexpr int THREADS = ATTENTION8_PACK_THREADS;
+// LANES threads take a key, eight channels each.
 constexpr int LANES = HEAD / 8, PASS_ROWS = THREADS / LANES, PASSES = TILE / PASS_ROWS;
-
-struct Eight {
-    Pack<uint32_t, 4> pairs;
-    INLINE float operator[](int i) const {
-        return half_of_pair<Element>(pairs.items[i / 2], i % 2);
-    }
-};
-
-// One head of an operand, and the tile of it that this block packs.
-struct Head {
-    const attention8_operand &of;
-    const Element *start;
-    int first_row;
-
-    INLINE Head(const attention8_operand &operand, uint32_t tile) : of(operand) {
-        first_row = take_remainder(tile, of.tiles) * TILE;
-        const int head = take_remainder(tile, of.heads);
-        start = (const Element *)of.address + tile * of.batch_stride + head * of.head_stride;
-    }
-    // Zeros outside it.
-    INLINE Eight load(int row, int channel) const {
-        return {load_if(row < of.rows && channel < of.width,
-                        (const Pack<uint32_t, 4> *)(start + row * of.row_stride + channel))};
-    }
-};
-
-// Magnitudes are compared by their bits, which puts NaN above everything.
-INLINE uint32_t larger_magnitude(uint32_t bits, float value) {
-    return max(bits, __float_as_uint(value) & 0x7fffffffu);
-}
-
-template <int TEAM>
-INLINE uint32_t largest_in_team(uint32_t bits) {
-#pragma unroll
-    for (int distance = TEAM / 2; distance; distance /= 2)
-        bits = max(bits, __shfl_xor_sync(~0u, bits, distance));
-    return bits;
-}
-
-INLINE float scale_for(uint32_t magnitude_bits, float highest) {
-    return __uint_as_float(max(magnitude_bits, __float_as_uint(MAGNITUDE_MIN))) / highest;
-}
-
-INLINE void store_row_piece(char *tile, int row, const float *values, float reciprocal) {
-    const int channel = threadIdx.x % LANES * 8, swizzle = HEAD == 128 ? row % 8 : row / 2 % 4;
-    float scaled[8];
-#pragma unroll
-    for (int i = 0; i < 8; i++)
-        scaled[i] = values[i] * reciprocal;
-    store_saturated<8>((int8_t *)tile + row * HEAD + (channel ^ swizzle * 16), scaled);
-}
 
 INLINE void load_rows(const Head &head, Eight (&rows)[PASSES]) {
 #pragma unroll
     for (int pass = 0; pass < PASSES; pass++)
         rows[pass] = head.load(head.first_row + pass * PASS_ROWS + threadIdx.x / LANES, threadIdx.x % LANES * 8);
-}
-
-INLINE void pack_queries(const Head &head, float score_scale, char *tile) {
-    Eight rows[PASSES];
-    load_rows(head, rows);
-#pragma unroll
-    for (int pass = 0; pass < PASSES; pass++) {
-        const int row = pass * PASS_ROWS + threadIdx.x / LANES;
-        float values[8];
-        uint32_t largest = 0;
-#pragma unroll
-        for (int i = 0; i < 8; i++)
-            largest = larger_magnitude(largest, values[i] = rows[pass][i]);
-        const float scale = scale_for(largest_in_team<LANES>(largest), 127);
-        store_row_piece(tile, row, values, 1 / scale);
-        if (threadIdx.x % LANES == 0)
-            ((float *)(tile + TILE * HEAD))[row] = scale * (score_scale * LOG2_E);
-    }
 }
 
 // Every block adds in the same order, since the softmax is unchanged only if all keys lose the very same vector.
@@ -136,14 +62,14 @@ INLINE void pack_keys(const Head &head, uint32_t *magnitudes, char *tile) {
     if (threadIdx.x % (2 * LANES) == 0)
         atomicMax(&magnitudes[group], largest);
     __syncthreads();
-    const float reciprocal = 1 / scale_for(magnitudes[group], 127);
+    const float scale = scale_for(magnitudes[group], 127);
 #pragma unroll
     for (int pass = 0; pass < PASSES; pass++) {
         float values[8];
 #pragma unroll
         for (int i = 0; i < 8; i++)
             values[i] = centred(pass, i);
-        store_row_piece(tile, pass * PASS_ROWS + first, values, reciprocal);
+        store_row_piece(tile, pass * PASS_ROWS + first, threadIdx.x % LANES * 8, values, scale);
     }
     if (threadIdx.x < 4)
         ((float *)(tile + KEY_SCALES_AT))[threadIdx.x] = scale_for(magnitudes[threadIdx.x], 127);
@@ -188,11 +114,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3)
         magnitudes[threadIdx.x] = 0;
     __syncthreads();
     pdl_wait();
-    if (blockIdx.x >= 2 * p.key_tile_count) {
-        const uint32_t tile = blockIdx.x - 2 * p.key_tile_count;
-        pack_queries(Head(p.q, tile), p.scale, (char *)p.query_tiles + (int64_t)tile * QUERY_TILE_BYTES);
-        return;
-    }
     char *tile = (char *)p.key_tiles + (int64_t)(blockIdx.x / 2) * KEY_TILE_BYTES;
     if (blockIdx.x % 2)
         pack_values(Head(p.v, blockIdx.x / 2), magnitudes, tile);
