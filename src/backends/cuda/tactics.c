@@ -43,6 +43,7 @@ const tactic *const cuda_tactics[] = {
     &recurrent_tactic,
     &low_rank_update_tactic,
     &static_inputs_tactic,
+    &shallow_gemm_tactic,
     &cudnn_conv_tactic,
     &cublas_matmul_tactic,
     &cudnn_attention_tactic,

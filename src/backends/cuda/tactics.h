@@ -13,7 +13,7 @@ extern const tactic depthwise_tactic, map_tactic, map_tiled_tactic, group_norm_t
 extern const tactic top_k_tactic, random_tactic, suppress_tactic, roi_align_tactic, fourier_tactic, recurrent_tactic;
 extern const tactic deinterleave_tactic, low_rank_update_tactic, row_map_tactic, sm90_gemm_run_tactic,
     sm80_gemm_run_tactic;
-extern const tactic copies_tactic, lookup_tactic;
+extern const tactic copies_tactic, lookup_tactic, shallow_gemm_tactic;
 extern const tactic sm90_conv_chain_tactic, sm90_mlp_tactic, sm90_window_block_tactic, sm80_mlp_tactic,
     sm80_pointwise_depthwise_tactic;
 extern const tactic cudnn_conv_tactic, cudnn_attention_tactic, cublas_matmul_tactic, cublas_attention_tactic;

@@ -91,7 +91,7 @@ def test_a_context_that_has_ended_is_never_touched(machine):
 
 @pytest.mark.gpu
 def test_a_context_of_the_callers_may_end_before_the_engine(tmp_path):
-    inputs = "float[1,8,18,18] x, float[16,16] w, float[16,16] v, float[1,8,3,3] k"
+    inputs = "float[1,8,18,18] x, float[16,256] w, float[256,16] v, float[1,8,3,3] k"
     graph = f"({inputs}) => (float[1,1,16,16] y) {{ m = MatMul(w, v)  c = Conv(x, k)  y = Add(c, m) }}"
     (tmp_path / "m.onnx").write_bytes(model_bytes(graph))
     program = """
@@ -99,7 +99,7 @@ def test_a_context_of_the_callers_may_end_before_the_engine(tmp_path):
         assert not cu.cuInit(0) and not cu.cuCtxCreate_v2(ctypes.byref(context), 0, 0)
         engine = ingot.build("m.onnx", device="cuda", level=0)
         assert {"cudnn.conv", "cublas.matmul"} <= {step["tactic"] for step in engine.describe()["steps"]}
-        assert (engine.run({i.name: np.ones(i.shape, "f") for i in engine.inputs})["y"] == 88).all()
+        assert (engine.run({i.name: np.ones(i.shape, "f") for i in engine.inputs})["y"] == 328).all()
         is_active = ctypes.c_int()
         assert not cu.cuDevicePrimaryCtxGetState(0, ctypes.byref(ctypes.c_uint()), ctypes.byref(is_active))
         assert not is_active.value and not cu.cuCtxDestroy_v2(context)

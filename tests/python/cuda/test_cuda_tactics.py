@@ -167,6 +167,9 @@ CASES = [
     f" z = Concat<axis=1>(l, m) {BACK}",
     "cuda.map | fp16 | x:5x1031 | | a = Mul(x, x)  b = Mul(a, x)  s = Softplus(b)  l = Log(s)  m = Mish(b)"
     " y = Add(l, m)",
+    "cuda.shallow_gemm | fp32 | x:3x70x71 r:3x70x133 | w:71x133 b:133 | m = MatMul(x, w) a = Add(m, b) y = Mul(a, r)",
+    "cuda.shallow_gemm | fp32 | x:128x67 r:5x128 | | m = Gemm<transA=1, transB=1>(x, r)  y = Relu(m)",
+    "cuda.shallow_gemm | fp32 | x:3x1x2 r:3x2x9 | | m = MatMul(x, r)  y = Transpose<perm=[2,1,0]>(m)",
     attention("cudnn.attention", "fp16", "2x3x130x64", "2x3x77x64"),
     attention("cudnn.attention", "bf16", "1x4x67x128", "1x2x67x128"),
     attention("cublas.attention chunk_mib=1", "fp16", "1x1x700x512", "1x1x1000x512"),
@@ -239,7 +242,7 @@ def test_compiles_for_hopper(line, monkeypatch):
 
 # What the first case of each kernel holds.
 KERNELS = ["cuda.map ", "map_tiled", "row_resident", "row_streaming", "group_norm", "CumSum<", "TopK", "Scatter"]
-KERNELS += ["parcel", "product_plain", "short_attention", "depthwise"]
+KERNELS += ["parcel", "product_plain", "short_attention", "depthwise", "shallow_gemm"]
 ONE_FOR_EACH_KERNEL = [next(line for line in CASES if words in line) for words in KERNELS]
 
 
