@@ -18,7 +18,7 @@ Measure: TypeAlias = Callable[[tuple[Sample, ...], list[str]], str]  # from samp
 
 
 class CalibrationAlgoType(Enumeration):
-    """Ingot takes the largest magnitudes, whichever is asked for."""
+    """Ingot finds ranges in its own way, whichever is asked for."""
 
     LEGACY_CALIBRATION = 0
     ENTROPY_CALIBRATION = 1
