@@ -105,6 +105,7 @@ static void add_products(probes *p) {
     add_attention(p, SHAPE(1, 1, 1001, 512), false);
     add_windows(p);
     add(p, ir_matmul(p->g, input(p, INGOT_FLOAT16, SHAPE(2, 24, 3000)), input(p, INGOT_FLOAT16, SHAPE(2, 3000, 40))));
+    add(p, ir_matmul(p->g, input(p, INGOT_FLOAT32, SHAPE(2, 70, 71)), input(p, INGOT_FLOAT32, SHAPE(2, 71, 133))));
 }
 
 static void add_others(probes *p) {

@@ -157,7 +157,8 @@ class ICudaEngine(Closed):
     def is_shape_inference_io(self, name: str) -> bool:
         return self._inputs.get(self._tensor(name).name, False)
 
-    # TensorRT 8 called a tensor a binding, and took its name or its number.
+    # TensorRT 8 called a tensor a binding, and took its name or its number. Scripts such as Ultralytics' take
+    # `num_bindings` as the sign of that version, and then use these names alone.
 
     @property
     def num_bindings(self) -> int:
@@ -177,6 +178,9 @@ class ICudaEngine(Closed):
 
     def binding_is_input(self, binding: int | str) -> bool:
         return self._named(binding) in self._inputs
+
+    def get_profile_shape(self, profile_index: int, binding: int | str) -> list[Dims]:
+        return self.get_tensor_profile_shape(self._named(binding), profile_index)
 
     def serialize(self) -> IHostMemory:
         contents = IHostMemory()

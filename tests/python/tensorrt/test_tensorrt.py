@@ -286,6 +286,7 @@ def test_bindings_of_tensorrt_8(device):
     assert [engine.binding_is_input(name) for name in engine] == [True, True, False, False]
     assert (engine.get_binding_shape(0), engine.get_binding_dtype("y")) == ((-1, 3), trt.float32)
     assert (engine.num_bindings, engine.get_binding_index("y"), engine.streamable_weights_size) == (4, 2, 0)
+    assert engine.get_profile_shape(0, 0) == engine.get_profile_shape(0, "x") == list(SMALL["x"])
     context = engine.create_execution_context()
     assert context.set_binding_shape(0, (2, 3))
     tensors = [torch.ones(context.get_binding_shape(index), device=device) for index in range(4)]
