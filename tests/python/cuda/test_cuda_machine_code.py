@@ -3,6 +3,8 @@
 The source waits first, but NVIDIA's assembler can move an instruction up past the wait (see codegen/common.cuh).
 """
 
+import json
+
 import numpy as np
 import onnx
 import pytest
@@ -76,14 +78,19 @@ def test_the_search_follows_loops_and_waits():
 def test_sums_are_read_only_after_the_wait(choice, epilogue, precision, monkeypatch):
     declared, weights_shape, product = KERNELS[choice]
     finish = EPILOGUES[epilogue].replace("NARROW", "10" if precision == "fp16" else "16")
+    if epilogue in ("round", "floor") and "Attention" not in product:
+        # A model's first product stays in fp32 if it feeds a sine or a rounding, so a layer comes before this one.
+        product = "e = MatMul(x, v)  a = Relu(e)  " + product.replace("(x, w)", "(a, w)")
     model = onnx.load_from_string(model_bytes(f"(float{declared} x) => (float[] y) {{ {product}  {finish} }}"))
     model.opset_import[0].version = 23
-    weights = np.random.default_rng(0).standard_normal(weights_shape, np.float32)
-    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    for name, shape in ("w", weights_shape), ("v", json.loads(declared)[-1:] * 2):
+        weights = np.random.default_rng(0).standard_normal(shape, np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weights, name))
     prefer(choice, monkeypatch)
     options = {"device": "cuda", "arch": "sm_90", "precision": precision, "io_type": precision}
     engine = ingot.build(model.SerializeToString(), **options)
-    assert any(step["tactic"] == choice.split()[0] for step in engine.describe()["steps"])
+    products = [step for step in engine.describe()["steps"] if step["primitive"] in ("conv", "matmul", "attention")]
+    assert products[-1]["tactic"] == choice.split()[0]
     listings = [machine_code.disassemble(code) for code in machine_code.modules(engine.to_bytes()) if b"sm90_" in code]
     assert listings and all("HGMMA" in listing for listing in listings)
     assert not [use for listing in listings for use in machine_code.early_uses(listing)]
