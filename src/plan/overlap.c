@@ -52,7 +52,7 @@ static void visit_step(overlap *o, step *s) {
         visit_view(o, &s->operands[i]);
     visit_view(o, &s->output);
     for (instruction *i = p->instructions; i < p->instructions + p->instruction_count; i++)
-        if ((i->kind == INSTRUCTION_LOAD || instruction_writes(i)) && i->buffer == o->buffer) {
+        if (instruction_has_buffer(i) && i->buffer == o->buffer) {
             o->fits &= i->kind != INSTRUCTION_LOAD || instruction_is_plain_load(i);
             visit_access(o, &i->at.offset, i->at.strides, sizes, p->loop_count);
         }

@@ -206,20 +206,20 @@ static bool is_computed(const planner *p, const node *root) {
 }
 
 /* The value whose step can write this part of a concatenation: itself, or what it reshapes or transposes. NULL if that
- * is not stored. */
-static node *resident_of(const planner *p, node *part) {
+ * is not stored, or not in the concatenation's type. */
+static node *resident_of(const planner *p, const node *concat, node *part) {
     while (!facts_of(p, part)->root || !is_computed(p, part)) {
         if (!is_bijective(part) || is_given(p, part))
             return NULL;
         part = part->inputs[0];
     }
-    return part;
+    return part->storage == concat->storage ? part : NULL;
 }
 
 /* Whether a concatenation would cost nothing to store, since each part can be written into it. */
 static bool has_only_stored_parts(const planner *p, const node *concat) {
     for (int i = 0; i < concat->input_count; i++)
-        if (!resident_of(p, concat->inputs[i]))
+        if (!resident_of(p, concat, concat->inputs[i]))
             return false;
     return true;
 }
@@ -315,10 +315,9 @@ static void house_parts(planner *p, node *concat) {
     value_facts *facts = facts_of(p, concat);
     int64_t start = 0;
     for (int i = 0; i < concat->input_count && facts->home_depth < HOME_DEPTH_MAX; i++) {
-        node *part = concat->inputs[i], *resident = resident_of(p, part);
+        node *part = concat->inputs[i], *resident = resident_of(p, concat, part);
         value_facts *of_part = resident ? facts_of(p, resident) : NULL;
-        if (of_part && !of_part->home && resident->storage == concat->storage &&
-            !node_has(resident, PRIMITIVE_IS_OPAQUE)) {
+        if (of_part && !of_part->home && !node_has(resident, PRIMITIVE_IS_OPAQUE)) {
             of_part->home = concat;
             of_part->home_part = part;
             of_part->home_start = start;

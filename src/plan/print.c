@@ -32,7 +32,7 @@ static void print_instruction(const plan *p, const program *body, const instruct
         text_print(to, " %g", i->literal.f);
     else if (i->kind == INSTRUCTION_LITERAL)
         text_print(to, " %" PRId64, i->literal.i);
-    else if (i->kind == INSTRUCTION_LOAD || instruction_writes(i))
+    else if (instruction_has_buffer(i))
         print_buffer(p, i->buffer, i->stored, to);
     if (instruction_has_address(i))
         print_strides(i->at.offset, i->at.strides, body->loop_count, to);

@@ -103,9 +103,12 @@ static inline bool instruction_writes(const instruction *i) {
     return i->kind == INSTRUCTION_STORE || i->kind == INSTRUCTION_SCALE_ROW;
 }
 
+static inline bool instruction_has_buffer(const instruction *i) {
+    return i->kind == INSTRUCTION_LOAD || instruction_writes(i);
+}
+
 static inline bool instruction_has_address(const instruction *i) {
-    return i->kind == INSTRUCTION_INDEX || i->kind == INSTRUCTION_INSIDE || i->kind == INSTRUCTION_LOAD ||
-           instruction_writes(i);
+    return i->kind == INSTRUCTION_INDEX || i->kind == INSTRUCTION_INSIDE || instruction_has_buffer(i);
 }
 
 /* The first instruction of this kind, or NULL. */

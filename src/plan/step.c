@@ -173,7 +173,7 @@ static double moved_bytes(const step *s, const step *run) {
     for (int i = 0; i < s->operand_count; i++)
         bytes += is_passed_on(run, s, s->operands[i].buffer) ? 0 : view_bytes(&s->operands[i]);
     for (const instruction *i = body->instructions; i && i < body->instructions + body->instruction_count; i++) {
-        if ((i->kind != INSTRUCTION_LOAD && !instruction_writes(i)) || is_passed_on(run, s, i->buffer))
+        if (!instruction_has_buffer(i) || is_passed_on(run, s, i->buffer))
             continue;
         int64_t points = 1, span = 1;
         for (int k = 0; k < body->loop_count; k++) {

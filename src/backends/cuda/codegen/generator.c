@@ -79,7 +79,7 @@ static int64_t reach(const program *p, const affine *at) {
 static bool needs_wide_indices(const program *p) {
     int64_t largest = max_i64(program_points(p), reach(p, &p->store.at));
     for (const instruction *i = p->instructions; i < p->instructions + p->instruction_count; i++) {
-        if (i->kind == INSTRUCTION_LOAD || instruction_writes(i))
+        if (instruction_has_buffer(i))
             largest = max_i64(largest, reach(p, &i->at));
         else if (instruction_has_address(i))
             largest = max_i64(largest, max_i64(reach(p, &i->at) + abs_i64(i->at.offset),
@@ -262,7 +262,7 @@ status generator_launch_again(sequence *to, const kernel_call *earlier, const pr
     kernel_call call = *earlier;
     call.pointers = memcpy(pointers, earlier->pointers, (size_t)earlier->pointer_count * sizeof *pointers);
     for (const instruction *i = p->instructions; i < p->instructions + p->instruction_count; i++)
-        if (i->kind == INSTRUCTION_LOAD || instruction_writes(i))
+        if (instruction_has_buffer(i))
             (next++)->buffer = i->buffer;
     next->buffer = p->store.buffer;
     return sequence_append_kernel(to, &call);

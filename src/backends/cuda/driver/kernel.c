@@ -100,7 +100,10 @@ static status load(cuda_device *d, cuda_kernel *k, const void *code) {
     int result = d->base.runs ? d->api.module_load(&module, code) : 0;
     if (module && !result)
         result = d->api.module_function(&function, module, k->entry);
-    status failure = driver_check(&d->api, result, "loading it (is the driver older than NVRTC? see ingot doctor)");
+    status failure =
+        driver_check(&d->api, result,
+                     result == DRIVER_OUT_OF_MEMORY ? "loading it"
+                                                    : "loading it (is the driver older than NVRTC? see ingot doctor)");
     mutex_lock(&d->kernel_lock);
     failure = failure ? failure : allow_shared_bytes(d, function, k->shared_bytes);
     if (!failure) {
