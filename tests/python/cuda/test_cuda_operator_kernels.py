@@ -43,8 +43,7 @@ def test_operator_has_a_kernel(name, arch):
     op_type, inputs, outputs, attributes = CASES[name]
     engine = ingot.build(node_model(op_type, inputs, outputs, **attributes)[0], device="cuda", arch=arch)
     steps = engine.describe()["steps"]
-    if arch in CARDS:
-        assert not any(machine_code.local_bytes(code) for code in machine_code.modules(engine.to_bytes()))
+    assert not any(machine_code.local_bytes(code) for code in machine_code.modules(engine.to_bytes()))
     assert f"cuda.{name.partition('-')[0]}" in [step["tactic"] for step in steps]
     assert not any(step["on_host"] for step in steps)
 

@@ -258,7 +258,9 @@ ONE_FOR_EACH_KERNEL = [next(line for line in CASES if words in line) for words i
 )
 def test_fits_other_cards_without_spilling(line, arch, monkeypatch):
     engine = Case(line).build_as_chosen(monkeypatch, arch=arch)
-    assert not any(machine_code.local_bytes(code) for code in machine_code.modules(engine.to_bytes()))
+    for code in machine_code.modules(engine.to_bytes()):
+        # CUDA's fp64 sine reduces huge angles in an array of five words, which is on the stack but is no spill.
+        assert machine_code.local_bytes(code) == (40 if b"trig_reduction_slowpathd" in code else 0)
 
 
 @pytest.mark.gpu

@@ -72,7 +72,8 @@ INLINE void write_results(const Arguments &a, const Point &p, const State (&stat
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) generic_row_streaming(const Arguments a) {
+// With no least number of blocks, ptxas spills in rows of integers, to fit one block more.
+extern "C" __global__ void __launch_bounds__(THREADS, !is_float<Value>) generic_row_streaming(const Arguments a) {
     pdl_launch_dependents();
     int team = team_size(a), width = THREADS / team, splits = split_count(a);
     int member = ALONG ? threadIdx.x % team : threadIdx.x / width;

@@ -12,7 +12,7 @@ INLINE uint32_t order_of(T element) {
     return DESCENDING ? order : ~order;
 }
 
-extern "C" __global__ void __launch_bounds__(SELECTION_THREADS)
+extern "C" __global__ void __launch_bounds__(SELECTION_THREADS, 1)
     generic_top_k(const __grid_constant__ top_k_arguments a) {
     __shared__ Selection selection;
     pdl_launch_dependents();
