@@ -7,17 +7,22 @@
 
 #include "backends/cuda/generic/shallow_gemm_arguments.h"
 
-enum { DEPTH_MAX = 128, TILES_MAX = 512 };
+enum { DEPTH_MAX = 128, TILES_MAX = 256, WORK_MAX = 128 * DEPTH_MAX };
 
 static int64_t tile_count(const step *s) {
     const int64_t *dims = s->result.dims;
     return dims[0] * ceil_div(dims[1], SHALLOW_GEMM_TILE) * ceil_div(dims[2], SHALLOW_GEMM_TILE);
 }
 
+/* An untimed build takes this tactic first, so it stops where cuBLASLt would save more than a few microseconds. */
+static bool is_brief(const step *s) {
+    const int64_t depth = s->operands[0].shape.dims[2], tiles = tile_count(s);
+    return depth <= DEPTH_MAX && tiles <= TILES_MAX && tiles * depth <= WORK_MAX;
+}
+
 static bool accepts(const step *s, epilogue *e) {
     return s->kind == STEP_PRODUCT && s->op->id == PRIMITIVE_MATMUL && s->operand_count == 2 &&
-           s->operands[0].type == INGOT_FLOAT32 && s->operands[1].type == INGOT_FLOAT32 &&
-           s->operands[0].shape.dims[2] <= DEPTH_MAX && tile_count(s) <= TILES_MAX &&
+           s->operands[0].type == INGOT_FLOAT32 && s->operands[1].type == INGOT_FLOAT32 && is_brief(s) &&
            epilogue_analyse(s, &(epilogue_axes){{0, -1, 1}, 2}, e) && !e->gated;
 }
 
