@@ -26,6 +26,10 @@ static double element(const excerpt *of, int64_t index) {
     return scalar_cast(scalar_load(of->type, of->bytes, index), of->type, INGOT_FLOAT64).f;
 }
 
+double code_spacing(dtype type, double code) {
+    return type == INGOT_FLOAT8E4M3FN ? fabs(code) / 8 + 0x1p-9 : type == INGOT_INT8;
+}
+
 status excerpt_compare(const excerpt *found, const excerpt *expected, double tolerance) {
     double squares = 0;
     for (int64_t i = 0; i < expected->count; i++)
@@ -33,7 +37,8 @@ status excerpt_compare(const excerpt *found, const excerpt *expected, double tol
     const double typical = sqrt(squares / (double)expected->count);
     for (int64_t i = 0; i < expected->count; i++) {
         const double right = element(expected, i), value = element(found, i);
-        if (isfinite(right) && !(fabs(value - right) <= tolerance * (fabs(right) + typical) + 1e-6))
+        const double allowed = tolerance * (fabs(right) + typical) + code_spacing(expected->type, right) + 1e-6;
+        if (isfinite(right) && !(fabs(value - right) <= allowed))
             return status_make(INGOT_INTERNAL_ERROR, "wrong numbers: element %" PRId64 " is %g, not %g",
                                place_of(expected, i), value, right);
     }

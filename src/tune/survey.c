@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "base/arith.h"
+#include "tune/excerpt.h"
 #include "tune/runs.h"
 #include "tune/trial.h"
 
@@ -86,8 +87,7 @@ static status compare_outputs(const survey *s) {
         largest = fmax(largest, fabs(element(type, s->expected, i)));
     for (int64_t i = 0; i < count; i++) {
         double expected = element(type, s->expected, i), found = element(type, s->found, i);
-        /* A value that Ingot quantises may fall on either side of a tie. */
-        const double code_step = !saturates ? 0 : dtype_is_float(type) ? fabs(expected) / 8 + 0x1p-9 : 1;
+        const double code_step = saturates ? code_spacing(type, expected) : 0;
         if (!(fabs(found - expected) <= code_step + (dtype_is_float(type) ? trial_tolerance(type) * largest : 0)))
             return status_make(INGOT_INTERNAL_ERROR, "wrong numbers: element %" PRId64 " is %g, not %g", i, found,
                                expected);

@@ -425,11 +425,18 @@ status trial_expect(trial *t, launch *unfused) {
     return NULL;
 }
 
-/* The parts round what passes between them, and a later one may magnify that. */
-static status compare_excerpts(trial *t, status *wrong) {
+/* The parts round what they store, and a later one may magnify that. Codes count as 16-bit values, as an occasional
+ * one that falls the other way moves a later sum as little. */
+static double run_tolerance(const trial *t) {
     double tolerance = 0;
-    for (int i = 0; i < t->step->part_count; i++)
-        tolerance = fmax(tolerance, 4 * trial_tolerance(t->step->parts[i].output.type));
+    for (const operand *o = t->operands.items; o < t->operands.items + t->operands.count; o++)
+        if (o->written)
+            tolerance = fmax(tolerance, 4 * trial_tolerance(code_spacing(o->type, 0) > 0 ? INGOT_FLOAT16 : o->type));
+    return tolerance;
+}
+
+static status compare_excerpts(trial *t, status *wrong) {
+    const double tolerance = run_tolerance(t);
     for (const operand *o = t->operands.items; o < t->operands.items + t->operands.count && !*wrong; o++) {
         excerpt found;
         if (!o->expected.count)

@@ -10,7 +10,7 @@ import torch
 
 import ingot
 import machine_code
-from tactics import CARDS, assert_clean_under_the_sanitizer, prefer, skip_without_hardware_for
+from tactics import CARDS, architecture, assert_clean_under_the_sanitizer, prefer, skip_without_hardware_for
 
 LOWEST = torch.finfo(torch.float32).min
 
@@ -159,6 +159,8 @@ ignores_nan = pytest.mark.filterwarnings("ignore:output 'y' holds NaN")
 
 def build(choice, make, monkeypatch, precision="fp16", **options):
     skip_without_hardware_for(choice, precision, options.get("arch"))
+    if (options.get("arch") or architecture()) == "sm_75" and "warps=4 rows=1 keys=64 teams=2" in choice:
+        pytest.skip("needs more shared memory than this card has")
     torch.manual_seed(0)
     made = make()
     prefer(choice, monkeypatch)
@@ -210,8 +212,6 @@ def test_a_plan_stores_nothing_as_large_as_the_scores_and_keeps_the_answer(make)
     ],
 )
 def test_compiles_without_spills_or_early_reads(choice, make, arch, monkeypatch):
-    if arch == "sm_75" and "warps=4 rows=1 keys=64 teams=2" in choice:
-        pytest.skip("needs more shared memory than this card has")
     engine, _ = build(choice, make, monkeypatch, arch=arch)
     modules = list(machine_code.modules(engine.to_bytes()))
     assert {machine_code.local_bytes(code) for code in modules} == {0}

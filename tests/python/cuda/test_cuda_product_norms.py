@@ -32,6 +32,18 @@ def images(channels=128, groups=32, shape=(1, 181, 183)):
     return nn.Sequential(*layers), (shape[0], 8, *shape[1:])
 
 
+def shortcut(channels=128):
+    """In 8 bits, the first layer stores its result for the norm, and its codes for the shortcut."""
+
+    def block(x, first, norm, conv, short, last):
+        x = first(x)
+        return last((conv(F.silu(norm(x))) + short(x)).relu())
+
+    conv = functools.partial(nn.Conv2d, kernel_size=3, padding=1)
+    inner = conv(channels, channels), conv(channels, channels)
+    return Apply(block, conv(8, channels), nn.GroupNorm(32, channels), *inner, conv(channels, 8)), (1, 8, 181, 183)
+
+
 def batch():
     return images(320, shape=(3, 67, 66))
 
@@ -245,9 +257,35 @@ def test_is_as_close_as_the_unfused_steps_with_the_same_bits_each_run(make, choi
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("make", [images, tokens])
-def test_the_tuner_finds_no_fault_in_a_run(make, caplog):
+def test_the_tuner_finds_no_fault_in_a_run(make):
+    """Its warning is an error in every test."""
     assert errors(build(make, level=1, device="cuda"), make, "cuda")[1] < 2e-3
-    assert "left out" not in caplog.text
+
+
+WITH_CODES = f"{HALO} height=8 width=16 columns=64"
+
+
+def build_in_eight_bits(precision, **options):
+    return build(shortcut, precision, device="cuda", samples=[{"x": exported(shortcut)[2].numpy()}], **options)
+
+
+def test_a_product_that_stores_codes_takes_in_moments_too(monkeypatch):
+    prefer(WITH_CODES, monkeypatch)
+    steps = build_in_eight_bits("int8", arch="sm_90").describe()["steps"]
+    assert next(step for step in steps if step["primitive"] == "conv")["tactic"] == HOPPER
+    assert not any(step["primitive"] == "moments" for step in steps)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp8", "int8"])
+def test_a_run_that_stores_codes_passes_the_tuner_and_is_as_close_as_its_parts(precision, monkeypatch):
+    skip_without_hardware_for(HOPPER)
+    others = errors(build_in_eight_bits(precision, exclude_tactics="*_product_norm"), shortcut, "cuda")
+    tuned = build_in_eight_bits(precision, level=1)
+    prefer(WITH_CODES, monkeypatch)
+    for engine in tuned, build_in_eight_bits(precision):
+        own = errors(engine, shortcut, "cuda")
+        assert (own <= others * [1.5, 1.05]).all(), (own, others)
 
 
 @pytest.mark.gpu

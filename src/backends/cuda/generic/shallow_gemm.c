@@ -1,7 +1,7 @@
 /* The tactic for generic/shallow_gemm.cu. It has one config.
  *
- * It takes products that last about as long as their launch, so a small model never loads cuBLASLt, which holds some
- * 240 MB of the host's memory. */
+ * It takes products that last only a few times as long as their launch, so a small model never loads cuBLASLt, which
+ * holds some 240 MB of the host's memory. */
 #include "backends/cuda/codegen/operands.h"
 #include "base/arith.h"
 
@@ -14,7 +14,7 @@ static int64_t tile_count(const step *s) {
     return dims[0] * ceil_div(dims[1], SHALLOW_GEMM_TILE) * ceil_div(dims[2], SHALLOW_GEMM_TILE);
 }
 
-/* An untimed build takes this tactic first, so it stops where cuBLASLt would save more than a few microseconds. */
+/* An untimed build takes this tactic first, so it stops where cuBLASLt would save much more than ten microseconds. */
 static bool is_brief(const step *s) {
     const int64_t depth = s->operands[0].shape.dims[2], tiles = tile_count(s);
     return depth <= DEPTH_MAX && tiles <= TILES_MAX && tiles * depth <= WORK_MAX;
