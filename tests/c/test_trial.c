@@ -71,3 +71,12 @@ TEST(other_bytes_must_be_the_same) {
     assert_true(passes(INGOT_UINT8, 16, INGOT_FLOAT32, 1));
     assert_false(passes(INGOT_UINT8, 17, INGOT_FLOAT32, 1));
 }
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_value_that_is_stored_beside_its_codes_may_round_the_other_way),
+        cmocka_unit_test(a_code_may_be_the_next_but_no_further),
+        cmocka_unit_test(other_bytes_must_be_the_same),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
