@@ -5,7 +5,8 @@ using given::THREADS, given::LANES, given::BUNDLE, given::ITEMS;
 static_assert(!(LANES & (LANES - 1)), "a vector is a power of two");
 constexpr int UNROLL = ITEMS * BUNDLE;
 
-extern "C" __global__ void __launch_bounds__(THREADS) generic_map(const Arguments a) {
+// With no minimum of blocks, the assembler aims at full occupancy on sm_100, and spills.
+extern "C" __global__ void __launch_bounds__(THREADS, ARCHITECTURE == 100) generic_map(const Arguments a) {
     pdl_launch_dependents();
     Index first = (Index)blockIdx.x * (Index)(blockDim.x * ITEMS) + (Index)threadIdx.x;
     Point at[UNROLL] = {};
